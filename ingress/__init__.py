@@ -1,0 +1,1 @@
+"""The HTTP side: routes, tokens, limits, and waiting for verdicts."""

@@ -1,0 +1,99 @@
+"""SOM 1.0 and somgate's own records as JSON Schema, and their loading."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+SOM_PACK = Path(__file__).parent / "som"
+RECORDS = Path(__file__).parent / "records"
+ENVELOPE = "envelope"
+FAMILY_OF_TYPE = {
+    "story.context": "story-context",
+    "telling.started": "telling-event",
+    "telling.ended": "telling-event",
+    "telling.exposed": "telling-event",
+    "link.committed": "link-event",
+    "link.gate_changed": "link-event",
+    "link.withdrawn": "link-event",
+    "delivery.media_available": "delivery-media-available",
+    "skill.warning.raised": "skill-warning",
+    "system.audit": "system-audit",
+}
+SCHEMA_NAMES = (ENVELOPE, *dict.fromkeys(FAMILY_OF_TYPE.values()))
+
+Schema = dict[str, Any] | bool
+Pack = dict[str, Schema]
+
+
+class PackError(Exception):
+    """A schema folder cannot be used. The message names the file and the cause."""
+
+
+def load_pack(folder: Path | None = None) -> Pack:
+    """The envelope and the six families, each as one tree without references."""
+    return load(folder or SOM_PACK, *SCHEMA_NAMES)
+
+
+def load(folder: Path, *names: str) -> Pack:
+    """Read `<name>.schema.json` files, which may refer to others in their folder."""
+    # Imported here: they take a third of a second, and most processes never load a schema.
+    from jsonschema import Draft202012Validator, SchemaError
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    registry: Registry[Any] = Registry()
+    for path in sorted(folder.glob("*.schema.json")):
+        try:
+            contents = json.loads(path.read_bytes())
+            Draft202012Validator.check_schema(contents)
+        except (OSError, ValueError, SchemaError) as error:
+            raise PackError(f"{path}: {getattr(error, 'message', error)}") from error
+        registry = registry.with_resource(path.name, DRAFT202012.create_resource(contents))
+
+    pack = {}
+    for name in names:
+        file = f"{name}.schema.json"
+        if file not in registry:
+            raise PackError(f"{folder} has no {file}")
+        try:
+            resolver = registry.resolver(file).in_subresource(registry[file])
+            pack[name] = _inline(registry.contents(file), resolver)
+        except Unresolvable as error:
+            raise PackError(f"{folder / file}: cannot resolve {error.ref}") from error
+        except RecursionError:
+            raise PackError(f"{folder / file}: a schema that refers to itself is not supported") from None
+    return pack
+
+
+_ONE = {"items", "contains", "not", "if", "then", "else", "propertyNames", "additionalProperties"}
+_ONE |= {"unevaluatedItems", "unevaluatedProperties"}
+_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_NAMED = {"properties", "patternProperties", "dependentSchemas"}
+
+
+def map_subschemas(schema: dict[str, Any], change: Any) -> dict[str, Any]:
+    """A copy of `schema` with `change` applied to each schema directly inside it."""
+    result = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _ONE:
+            result[keyword] = change(value)
+        elif keyword in _LIST:
+            result[keyword] = [change(each) for each in value]
+        elif keyword in _NAMED:
+            result[keyword] = {name: change(each) for name, each in value.items()}
+    return result
+
+
+def _inline(schema: Schema, resolver: Any) -> Schema:
+    if isinstance(schema, bool):
+        return schema
+    own = {k: v for k, v in schema.items() if k not in ("$ref", "$defs", "$id", "$schema")}
+    own = map_subschemas(own, lambda inner: _inline(inner, resolver))
+    if "$ref" not in schema:
+        return own
+    found = resolver.lookup(schema["$ref"])
+    target = _inline(found.contents, found.resolver)
+    if isinstance(target, dict) and own.keys() <= {"title", "description"}:
+        return target | own
+    return own | {"allOf": [*own.get("allOf", ()), target]}

@@ -1,0 +1,1 @@
+"""The worker, and everything that somgate keeps on Kafka."""

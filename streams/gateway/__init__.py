@@ -1,0 +1,1 @@
+"""The gateway's stages. Pure: no I/O, clock or Faust. Start reading at `stages`."""

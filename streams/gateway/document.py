@@ -1,0 +1,88 @@
+"""The JSON stage: bytes to a value, and to a digest of that value."""
+
+import codecs
+import json
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from blake3 import blake3
+from jsonschema_rs import canonical
+
+from streams.gateway.verdict import quote, refusal
+
+MAX_NESTING = 255  # the canonical writer's own limit
+MAX_FRACTION_DIGITS = 400  # of a number with a point or an exponent, written out
+_EXACT_AS_FLOAT = 15  # decimal digits that always survive a double
+
+
+class _LimitError(Exception):
+    pass
+
+
+def _exact_number(text: str) -> float | Decimal:
+    if len(text) <= _EXACT_AS_FLOAT and "e" not in text and "E" not in text:
+        return float(text)
+    mantissa, _, exponent = text.lower().partition("e")
+    if len(text) > MAX_FRACTION_DIGITS or len(mantissa) + abs(int(exponent or 0)) > MAX_FRACTION_DIGITS + 20:
+        raise _LimitError(f"the number {quote(text)} passes the limit of {MAX_FRACTION_DIGITS} digits")
+    return Decimal(text)
+
+
+_decode = msgspec.json.Decoder(float_hook=_exact_number).decode
+_write_canonical = canonical.json.to_string
+
+
+def strip_bom(raw: bytes) -> bytes:
+    return raw.removeprefix(codecs.BOM_UTF8)
+
+
+def read(body: bytes) -> tuple[Any, bytes]:
+    """The JSON value, and a digest that ignores its spelling and the case of `message_id`.
+
+    Digests are stored, so the canonical form must never change. Raises RefusalError.
+    """
+    try:
+        value = _decode(body)
+        text = _write_canonical(_with_lower_id(value)).encode()
+        # A repeated key costs the value a member, and so its canonical form a colon. Only an
+        # escaped colon could make up for that. This takes a third of the time of a full check.
+        if text.count(b":") != body.count(b":") or (b"\\" in body and b"\\u003" in body):
+            json.loads(body, object_pairs_hook=_forbid_repeats, parse_float=str)
+    except (ValueError, RecursionError, _LimitError) as error:
+        raise refusal("message.not_json", f"The body is not usable JSON: {_cause(body, error)}.") from None
+    return value, blake3(text).digest(16)
+
+
+def _with_lower_id(value: Any) -> Any:
+    if type(value) is dict and type(message_id := value.get("message_id")) is str and not message_id.islower():
+        return value | {"message_id": message_id.lower()}
+    return value
+
+
+def _forbid_repeats(members: list[tuple[str, Any]]) -> None:
+    seen = set()
+    for name, _ in members:
+        if name in seen:
+            raise _LimitError(f"the key {quote(name)} is repeated in one object, and consumers might read either")
+        seen.add(name)
+
+
+def _cause(body: bytes, error: Exception) -> str:
+    if not body.strip():
+        return f"it is empty (byte {len(body)})"
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in body[:2]:
+        return "it looks like UTF-16 or UTF-32, not UTF-8 (byte 0)"
+    try:
+        body.decode()
+    except UnicodeDecodeError as bad:
+        return f"0x{body[bad.start]:02x} is not UTF-8 (byte {bad.start})"
+    text = str(error).removeprefix("JSON is malformed: ")
+    if isinstance(error, RecursionError) or "recursion" in text.lower():
+        return f"nesting is deeper than the limit of {MAX_NESTING} levels"
+    if text == "Input data was truncated":
+        return f"it ends in the middle of a value or of a surrogate pair (byte {len(body)})"
+    if text.startswith("invalid character"):
+        at = int(text.rpartition(" ")[2].rstrip(")"))
+        return f"unexpected {quote(body[at : at + 12].decode(errors='ignore'))} (byte {at})"
+    return text[:300]

@@ -1,0 +1,190 @@
+"""The rule table. Statuses, sources, the catalogue and the API description all come from it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from schemas import SCHEMA_NAMES
+
+Source = Literal["schema", "conformance", "sequence", "policy"]
+Stage = Literal[
+    "door", "size", "identity", "json", "som", "grants", "idempotency", "sequence", "ownership", "commit", "request"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    id: str
+    status: int | None  # None: only ever a note
+    source: Source
+    stage: Stage
+    path: str | None
+    meaning: str
+    fix: str
+
+    @property
+    def retry(self) -> bool:
+        """Whether sending the same bytes again is safe and may succeed."""
+        return self.status is not None and (self.status == 429 or self.status >= 500)
+
+
+_RESYNC = "Read the story's state, and send a snapshot that follows it."
+_SAME_BYTES = "Send the same bytes again after Retry-After."
+_SYSTEM_ID = "/originating_system/system_id"
+
+# fmt: off
+_TABLE = (
+    Rule("request.blocked", 403, "policy", "door", None,
+         "The firewall does not admit the client's address.",
+         "Connect from an allowed network, or ask an admin to add yours."),
+    Rule("rate.limited", 429, "policy", "door", None,
+         "The connection or the client's address sends faster than its limit. The message id stays free.",
+         _SAME_BYTES),
+    Rule("quota.exceeded", 429, "policy", "commit", None,
+         "The connection has had all the accepted messages that it is allowed on this UTC day.",
+         "Wait for midnight UTC, or ask an admin for a larger quota. A resend is still answered with 200."),
+    Rule("message.too_large", 413, "policy", "size", None,
+         "The body, once decompressed, is longer than the bus allows.",
+         "Refer to large content by URI instead of including it, or split a bulk request."),
+    Rule("producer.unauthenticated", 401, "policy", "identity", None,
+         "The token is absent, malformed, expired, from before a rotation, or from another environment.",
+         "Get a new token from /v1/oauth/token, and send it as 'Authorization: Bearer <token>'."),
+    Rule("producer.not_registered", 403, "policy", "identity", None,
+         "The token is sound, but its connection is suspended, deleted or not a producer's.",
+         "Ask an admin to resume the connection or to create one."),
+    Rule("principal.not_verified", 403, "policy", "identity", None,
+         "The outside identity is bound to a connection, but has not answered its challenge.",
+         "Ask an admin for a challenge, and post it to /v1/principal/verify with the same token."),
+    Rule("tenant.mismatch", 403, "policy", "identity", None,
+         "The URL names a workspace other than the token's.",
+         "Use the token's workspace in the URL, or publish to /v1/jwt/messages."),
+    Rule("message.not_json", 400, "schema", "json", None,
+         "The body is not a single JSON text in UTF-8, repeats a key, or passes a limit on nesting or numbers.",
+         "Write the message with a JSON library, and encode it as UTF-8."),
+    Rule("som_version.pre_1_0", 400, "conformance", "som", "/som_version",
+         "The message follows a draft from before SOM 1.0.",
+         "Bring the message up to SOM 1.0, and set som_version to 1.0.0."),
+    Rule("som_version.unsupported_major", 400, "policy", "som", "/som_version",
+         "The message follows SOM 2 or later, which this bus does not know.",
+         "Send a 1.x message."),
+    Rule("payload.message_type_mismatch", 400, "policy", "som", "/payload/message_type",
+         "The payload and the envelope disagree about the message's type.",
+         "Give both the same message_type."),
+    Rule("message_type.unknown", 400, "policy", "som", "/message_type",
+         "SOM has no schema for this type, and the workspace refuses such types.",
+         "Check the spelling, or ask an admin to allow unknown types."),
+    Rule("producer.system_id_not_allowed", 403, "policy", "grants", _SYSTEM_ID,
+         "The connection may not speak for this system.",
+         "Use one of the connection's system ids, or ask an admin to grant this one."),
+    Rule("producer.message_type_not_allowed", 403, "policy", "grants", "/message_type",
+         "The connection may not send this type.",
+         "Ask an admin to grant the type, or a pattern that covers it."),
+    Rule("message_id.reused", 409, "policy", "idempotency", "/message_id",
+         "A message with this id and different content was accepted earlier.",
+         "Give each new message a new id. Repeat an id only to resend the same content."),
+    Rule("commit.contention", 409, "policy", "idempotency", None,
+         "A message about another story, with the same id, is being committed.",
+         "Give each new message a new id."),
+    Rule("message.superseded", 409, "policy", "commit", None,
+         "Never sent by somgate. The hosted SOM bus sends it because it records a message and publishes it in "
+         "separate steps; here a single transaction does both.",
+         "Nothing. A client that handles it needs no change."),
+    Rule("sequence_number.not_increasing", 409, "sequence", "sequence", "/payload/sequence_number",
+         "The sequence number is no higher than that of the story's last accepted snapshot.", _RESYNC),
+    Rule("updated_at.backwards", 409, "sequence", "sequence", "/payload/updated_at",
+         "updated_at lies before that of the last snapshot. The same instant is allowed.", _RESYNC),
+    Rule("snapshot.members_missing", 409, "sequence", "sequence", "/payload",
+         "The payload lacks a top-level member that the last snapshot had. Only lifecycle may go, and only when "
+         "the story is not ACTIVE.",
+         "Send the whole story each time. To clear a member, send it empty."),
+    Rule("snapshot.assets_dropped", 409, "sequence", "sequence", "/payload/assets",
+         "An asset of the last snapshot is no longer listed.",
+         "Keep every asset. To retire one, set its status to INVALIDATED."),
+    Rule("asset.type_changed", 409, "sequence", "sequence", "/payload/assets",
+         "An asset's type differs from its type in the last snapshot.",
+         "Keep the asset as it was, and add one with a new asset_id."),
+    Rule("story_type.left_terminal", 409, "sequence", "sequence", "/payload/story_type",
+         "A KILLED, SPIKED or ARCHIVED story can only move among those three.",
+         "Start a new story with a new story_id."),
+    Rule("story.not_owner", 409, "policy", "ownership", _SYSTEM_ID,
+         "Another system owns the story. By default this is a note; a workspace can make it a refusal.",
+         "Let the owner send the snapshot, or ask an admin to hand the story off."),
+    Rule("bus.publish_failed", 503, "policy", "commit", None,
+         "Kafka did not acknowledge the write to the intake topic. It may still have arrived.", _SAME_BYTES),
+    Rule("message.in_flight", 503, "policy", "commit", None,
+         "The message is on the intake topic, but its verdict did not come in time.", _SAME_BYTES),
+    Rule("registry.unavailable", 503, "policy", "identity", None,
+         "The connections and grants, or an outside issuer's keys, could not be read.", _SAME_BYTES),
+    Rule("sequence_number.gap", None, "sequence", "sequence", "/payload/sequence_number",
+         "The sequence number rose by more than one.",
+         "Nothing, unless you meant to send the snapshots between."),
+    Rule("correlation_id.changed", None, "sequence", "sequence", "/correlation_id",
+         "The correlation id differs from the last snapshot's.",
+         "Keep one correlation id for the life of a story."),
+    Rule("payload.unvalidated", None, "policy", "som", "/payload",
+         "SOM has no schema for this type, so only the envelope was checked.",
+         "Nothing, unless the type is misspelt."),
+    Rule("request.invalid", 400, "policy", "request", None,
+         "The request's parameters, encoding or body are not what the route takes.",
+         "Correct what the message names. /openapi.json describes each route."),
+    Rule("admin.required", 403, "policy", "request", None,
+         "The route needs a role that the token lacks.",
+         "Use an admin's token, or an auditor's for reading."),
+    Rule("route.not_found", 404, "policy", "request", None,
+         "Nothing is at this path.", "Check the URL against /openapi.json."),
+    Rule("story.not_found", 404, "policy", "request", None,
+         "The workspace has accepted no snapshot with this story id.",
+         "Check the id and its percent-encoding."),
+    Rule("method.not_allowed", 405, "policy", "request", None,
+         "The path exists, but not for this HTTP method.", "Use a method from the Allow header."),
+    Rule("bus.internal_error", 500, "policy", "request", None,
+         "somgate failed in a way that it did not foresee. Its log has the cause.",
+         "Send the same bytes again. Tell the operator if it persists."),
+    Rule("bus.overloaded", 503, "policy", "request", None,
+         "The ingress has no room for the request now, or its body came too slowly.", _SAME_BYTES),
+)
+
+# JSON Schema keyword: what it means, and the fix.
+KEYWORDS = {
+    "type": ("A value has the wrong JSON type.", "Send the type that the message names."),
+    "required": ("An object lacks a member that it must have.", "Add the member."),
+    "additionalProperties": (
+        "An object has a member that SOM 1.0 does not define. From a newer 1.x this is a note.",
+        "Check the spelling, or move the data to extensions under a com.<vendor>. name."),
+    "false_schema": ("A member is present that SOM 1.0 forbids.", "Remove the member."),
+    "enum": ("A value is not one of those listed. From a newer 1.x this is a note.",
+             "Use a listed value. Letter case counts."),
+    "const": ("A value differs from the only one allowed.", "Use the value that the message names."),
+    "pattern": ("A string does not have the required form.", "Make it match the pattern in the message."),
+    "format.uuid": ("A string is not a UUID.", "Send one like 0198c5a2-41d7-7c3e-9b10-5e2f7a6d8c41."),
+    "format.date-time": ("A string is not an RFC 3339 timestamp.",
+                         "Send one with a T and a zone, like 2026-03-14T09:30:00Z."),
+    "format.uri": ("A string is not an absolute URI.", "Start it with a scheme, and percent-encode the rest."),
+    "minimum": ("A number is too small.", "Keep it within the limit in the message."),
+    "maximum": ("A number is too large.", "Keep it within the limit in the message."),
+    "minLength": ("A string is too short.", "Fill it in, or leave the entry out."),
+    "maxLength": ("A string is too long.", "Shorten it to the limit in the message."),
+    "uniqueItems": ("A list holds the same entry twice.", "Remove the repeat."),
+    "anyOf": ("A value has none of the forms allowed. The next violations say why each form failed.",
+              "Correct the value so that one form fits."),
+    "not": ("A member is present that another member's value rules out.", "Remove the member."),
+}
+# fmt: on
+
+RULES = {rule.id: rule for rule in _TABLE}
+
+
+def schema_rule(schema: str, keyword: str) -> Rule:
+    """The rule for breaking `keyword` in the envelope or in a family's payload."""
+    other = (f"A value breaks the schema's {keyword} constraint.", "Correct the value that the message names.")
+    meaning, fix = KEYWORDS.get(keyword, other)
+    return Rule(f"{schema}.{keyword}", 400, "schema", "som", None, meaning, fix)
+
+
+def rule_for(rule_id: str) -> Rule:
+    """Raises KeyError unless the id is in the table or starts with a schema's name."""
+    if rule := RULES.get(rule_id):
+        return rule
+    schema, _, keyword = rule_id.partition(".")
+    if schema in SCHEMA_NAMES and keyword:
+        return schema_rule(schema, keyword)
+    raise KeyError(rule_id)

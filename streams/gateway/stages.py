@@ -1,0 +1,186 @@
+"""The order of the stages.
+
+`examine` runs those that need only the message; `decide` runs those that need the past. The
+worker calls them apart, to claim ids between the two. Neither changes anything.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from schemas import FAMILY_OF_TYPE
+from streams.gateway import document
+from streams.gateway.keys import record_key, table_key, text_or_none
+from streams.gateway.som import SomStage
+from streams.gateway.story import Story, sequence_notes, sequence_violations, story_in
+from streams.gateway.terms import Terms, grant_violation
+from streams.gateway.verdict import (
+    MAX_FINDINGS,
+    Accepted,
+    Duplicate,
+    Finding,
+    RefusalError,
+    Refused,
+    Verdict,
+    finding,
+    quote,
+    refuse,
+    refuse_for,
+)
+
+DEFAULT_MAX_BYTES = 240_000
+DAY_MS = 86_400_000
+
+
+class Labels(msgspec.Struct, gc=False):
+    """What a message says about itself, as far as it can be read."""
+
+    message_id: str | None = None
+    message_type: str | None = None
+    correlation_id: str | None = None
+    system_id: str | None = None
+    story_id: str | None = None
+
+    @property
+    def key(self) -> bytes | None:
+        return record_key(self.story_id, self.correlation_id)
+
+
+class Candidate(msgspec.Struct, gc=False):
+    """A message that has passed every stage that needs no state."""
+
+    terms: Terms
+    body: bytes  # the producer's bytes, less a byte-order mark
+    message_id: str
+    message_type: str
+    correlation_id: str
+    system_id: str
+    story_id: str | None
+    id_key: bytes
+    digest: bytes
+    notes: Sequence[Finding]
+    story_key: bytes = b""
+    story: Story | None = None  # snapshots only
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.message_id, self.message_type, self.correlation_id, self.system_id, self.story_id)
+
+
+class Rejected(msgspec.Struct, gc=False):
+    refused: Refused
+    labels: Labels
+
+
+class Ledger(Protocol):
+    """The past, as the stages see it. Times are milliseconds since the epoch."""
+
+    def digest(self, id_key: bytes, at: int) -> bytes | None: ...
+
+    def contended(self, id_key: bytes) -> bool: ...
+
+    def story(self, story_key: bytes) -> Story | None: ...
+
+    def accepted_today(self, producer: str, at: int) -> int: ...
+
+
+def too_large(limit: int) -> Refused:
+    return refuse("message.too_large", f"The body is longer than the limit of {limit:,} bytes.")
+
+
+class Gateway:
+    def __init__(self, som: SomStage, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
+        self._som = som
+        self.max_bytes = max_bytes
+
+    def judge(self, raw: bytes, terms: Terms, ledger: Ledger, at: int) -> tuple[Candidate | Rejected, Verdict]:
+        """All stages. If the verdict is `Accepted`, the candidate holds what the ledger should gain."""
+        examined = self.examine(raw, terms)
+        return examined, examined.refused if isinstance(examined, Rejected) else decide(examined, ledger, at)
+
+    def examine(self, raw: bytes, terms: Terms) -> Candidate | Rejected:
+        """Size, JSON, SOM and grants."""
+        if len(raw) > self.max_bytes:
+            return Rejected(too_large(self.max_bytes), Labels())
+        body = document.strip_bom(raw)
+        try:
+            message, digest = document.read(body)
+        except RefusalError as error:
+            return Rejected(error.refused, Labels())
+
+        violations, notes = self._som(message, terms.refuse_unknown_types)
+        if violations:
+            return Rejected(refuse_for(violations), labels_in(message))
+
+        kind, payload = message["message_type"], message["payload"]
+        system_id = message["originating_system"]["system_id"]
+        if violation := grant_violation(terms, system_id, kind):
+            return Rejected(refuse_for([violation]), labels_in(message))
+
+        message_id, correlation_id = message["message_id"], message["correlation_id"]
+        story_id = text_or_none(payload.get("story_id"))
+        id_key = table_key(terms.workspace, message_id.lower())
+        candidate = Candidate(terms, body, message_id, kind, correlation_id, system_id, story_id, id_key, digest, notes)
+        if kind == "story.context":
+            candidate.story_key = table_key(terms.workspace, payload["story_id"])
+            candidate.story = story_in(payload, correlation_id, system_id)
+        return candidate
+
+
+def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
+    """Idempotency, sequence, ownership and quota. Gives `candidate.story` its lasting owner."""
+    terms, new, notes = candidate.terms, candidate.story, candidate.notes
+
+    if (digest := ledger.digest(candidate.id_key, at)) is not None:
+        if digest == candidate.digest:
+            return Duplicate(True, True, candidate.message_id)
+        return refuse("message_id.reused", f"{quote(candidate.message_id)} was accepted with other content.")
+    if ledger.contended(candidate.id_key):
+        return refuse("commit.contention", f"{quote(candidate.message_id)} is being committed for another story.")
+
+    if new is not None and (last := ledger.story(candidate.story_key)) is not None:
+        if violations := sequence_violations(last, new):
+            return refuse_for(violations)
+        story_notes = sequence_notes(last, new)
+        if new.writer != last.owner:
+            trespass = finding("story.not_owner", f"{quote(last.owner)} owns this story, not {quote(new.writer)}.")
+            if terms.refuse_non_owner:
+                return refuse_for([trespass])
+            story_notes.append(trespass)
+            new.owner = last.owner
+        if story_notes:
+            notes = [*story_notes, *notes]
+
+    if terms.daily_quota is not None and ledger.accepted_today(terms.producer, at) >= terms.daily_quota:
+        seconds_to_midnight = -((at % DAY_MS - DAY_MS) // 1000)
+        what = f"Today's quota of {terms.daily_quota:,} accepted messages is spent."
+        return refuse("quota.exceeded", what, seconds_to_midnight)
+
+    accepted = Accepted(True, candidate.message_id, candidate.message_type, FAMILY_OF_TYPE.get(candidate.message_type))
+    if notes:
+        accepted.tolerated, accepted.truncated = notes[:MAX_FINDINGS], len(notes) > MAX_FINDINGS
+    return accepted
+
+
+def labels_in(message: Any) -> Labels:
+    def text(holder: Any, name: str) -> str | None:
+        return text_or_none(holder.get(name)) if isinstance(holder, dict) else None
+
+    if not isinstance(message, dict):
+        return Labels()
+    return Labels(
+        text(message, "message_id"),
+        text(message, "message_type"),
+        text(message, "correlation_id"),
+        text(message.get("originating_system"), "system_id"),
+        text(message.get("payload"), "story_id"),
+    )
+
+
+def labels_of(raw: bytes) -> Labels:
+    """For the record of a message that was refused before its JSON was read."""
+    try:
+        return labels_in(document.read(document.strip_bom(raw))[0])
+    except RefusalError:
+        return Labels()

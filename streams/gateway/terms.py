@@ -1,0 +1,31 @@
+"""What a producer may do, and the grants stage."""
+
+from dataclasses import dataclass
+
+from streams.gateway.verdict import Finding, finding, quote, quote_some
+
+ANY = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """A connection's grants and its workspace's policy. The defaults allow everything."""
+
+    workspace: str = ""
+    producer: str = ""
+    system_ids: tuple[str, ...] = (ANY,)
+    message_types: tuple[str, ...] = (ANY,)
+    daily_quota: int | None = None
+    refuse_unknown_types: bool = False
+    refuse_non_owner: bool = False
+
+
+def grant_violation(terms: Terms, system_id: str, message_type: str) -> Finding | None:
+    if system_id not in terms.system_ids and ANY not in terms.system_ids:
+        what = f"This connection may speak for {quote_some(terms.system_ids) or 'no system'}, not {quote(system_id)}."
+        return finding("producer.system_id_not_allowed", what)
+    for pattern in terms.message_types:
+        if pattern in (ANY, message_type) or (pattern.endswith(".*") and message_type.startswith(pattern[:-1])):
+            return None
+    what = f"This connection may send {quote_some(terms.message_types) or 'no type'}, not {quote(message_type)}."
+    return finding("producer.message_type_not_allowed", what)
