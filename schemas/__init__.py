@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from schemas.guarantees import first_lack
+
 SOM_PACK = Path(__file__).parent / "som"
 RECORDS = Path(__file__).parent / "records"
 ENVELOPE = "envelope"
@@ -31,7 +33,12 @@ class PackError(Exception):
 
 def load_pack(folder: Path | None = None) -> Pack:
     """The envelope and the six families, each as one tree without references."""
-    return load(folder or SOM_PACK, *SCHEMA_NAMES)
+    folder = folder or SOM_PACK
+    pack = load(folder, *SCHEMA_NAMES)
+    for name in pack:
+        if lack := first_lack(name, pack[name]):
+            raise PackError(f"{folder / name}.schema.json must {lack}, because the gateway reads it")
+    return pack
 
 
 def load(folder: Path, *names: str) -> Pack:
@@ -47,7 +54,7 @@ def load(folder: Path, *names: str) -> Pack:
         try:
             contents = json.loads(path.read_bytes())
             Draft202012Validator.check_schema(contents)
-        except (OSError, ValueError, SchemaError) as error:
+        except (OSError, ValueError, RecursionError, SchemaError) as error:
             raise PackError(f"{path}: {getattr(error, 'message', error)}") from error
         registry = registry.with_resource(path.name, DRAFT202012.create_resource(contents))
 

@@ -12,7 +12,9 @@ from jsonschema_rs import canonical
 from streams.gateway.verdict import quote, refusal
 
 MAX_NESTING = 255  # the canonical writer's own limit
-MAX_FRACTION_DIGITS = 400  # of a number with a point or an exponent, written out
+MAX_INTEGER_LENGTH = 4300  # characters; the parser's own limit
+MAX_FRACTION_DIGITS = 400  # characters in a number with a point or an exponent
+MAX_EXPONENT = 400  # either way: the canonical form writes every number out
 _EXACT_AS_FLOAT = 15  # decimal digits that always survive a double
 
 
@@ -23,9 +25,10 @@ class _LimitError(Exception):
 def _exact_number(text: str) -> float | Decimal:
     if len(text) <= _EXACT_AS_FLOAT and "e" not in text and "E" not in text:
         return float(text)
-    mantissa, _, exponent = text.lower().partition("e")
-    if len(text) > MAX_FRACTION_DIGITS or len(mantissa) + abs(int(exponent or 0)) > MAX_FRACTION_DIGITS + 20:
-        raise _LimitError(f"the number {quote(text)} passes the limit of {MAX_FRACTION_DIGITS} digits")
+    if len(text) > MAX_FRACTION_DIGITS:
+        raise _LimitError(f"the number {quote(text)} passes the limit of {MAX_FRACTION_DIGITS} characters")
+    if abs(int(text.lower().partition("e")[2] or 0)) > MAX_EXPONENT:
+        raise _LimitError(f"the exponent of {quote(text)} passes the limit of {MAX_EXPONENT}")
     return Decimal(text)
 
 
@@ -80,6 +83,8 @@ def _cause(body: bytes, error: Exception) -> str:
     text = str(error).removeprefix("JSON is malformed: ")
     if isinstance(error, RecursionError) or "recursion" in text.lower():
         return f"nesting is deeper than the limit of {MAX_NESTING} levels"
+    if text.startswith("Integer value out of range"):
+        return f"an integer passes the limit of {MAX_INTEGER_LENGTH} characters"
     if text == "Input data was truncated":
         return f"it ends in the middle of a value or of a surrogate pair (byte {len(body)})"
     if text.startswith("invalid character"):

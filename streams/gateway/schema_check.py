@@ -14,8 +14,11 @@ import jsonschema_rs
 from schemas import Schema, map_subschemas
 from streams.gateway.verdict import quote, quote_some
 
-# jsonschema-rs lets a sign into a year, and lets "." match line ends that ECMA-262 excludes.
-_DIGITS_OF_A_DATE = {"pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}"}
+# jsonschema-rs takes punctuation for digits in a year or an offset ("+01:0/"), which `instants` could
+# not read. It also lets "." match line ends that ECMA-262 excludes.
+_DIGITS_OF_A_DATE = {
+    "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.][0-9]+)?(?:[Zz]|[+-][0-9]{2}:[0-9]{2})$"
+}
 _PATTERN_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\.")
 _ECMA_DOT = "[^\n\r\u2028\u2029]"
 # Keywords whose meaning depends on their neighbours in ways that the walk does not follow.

@@ -1,10 +1,10 @@
 """The SOM stage: envelope, version and payload."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from schemas import ENVELOPE, FAMILY_OF_TYPE, Pack
+from schemas import ENVELOPE, FAMILY_OF_TYPE, Pack, PackError
 from streams.gateway.rules import schema_rule
 from streams.gateway.schema_check import Fault, SchemaCheck
 from streams.gateway.verdict import MAX_FINDINGS, Finding, finding, quote
@@ -23,7 +23,12 @@ class Check(Protocol):
 
 class SomStage:
     def __init__(self, pack: Pack, check: Callable[[Any], Check] = SchemaCheck) -> None:
-        self._checks: Mapping[str, Check] = {name: check(schema) for name, schema in pack.items()}
+        self._checks: dict[str, Check] = {}
+        for name, schema in pack.items():
+            try:
+                self._checks[name] = check(schema)
+            except ValueError as error:  # such as a pattern that only Python's engine knows
+                raise PackError(f"{name}.schema.json: {getattr(error, 'message', error)}") from error
         self._envelope_passes = self._checks[ENVELOPE].passes
         self._payload_passes = {kind: self._checks[family].passes for kind, family in FAMILY_OF_TYPE.items()}
 

@@ -64,7 +64,9 @@ def sequence_violations(last: Story, new: Story) -> list[Finding]:
 def _asset_violations(last: dict[str, str], new: dict[str, str]) -> list[Finding]:
     found = []
     if dropped := [asset for asset in last if asset not in new]:
-        found.append(finding("snapshot.assets_dropped", f"The last snapshot also had the assets {quote_some(dropped)}."))
+        found.append(
+            finding("snapshot.assets_dropped", f"The last snapshot also had the assets {quote_some(dropped)}.")
+        )
     if changed := [asset for asset, kind in last.items() if new.get(asset, kind) != kind]:
         first, others = changed[0], changed[1:]
         what = f"The asset {quote(first)} was {quote(last[first])} and is now {quote(new[first])}."
