@@ -92,15 +92,18 @@ def map_subschemas(schema: dict[str, Any], change: Any) -> dict[str, Any]:
     return result
 
 
-def _inline(schema: Schema, resolver: Any) -> Schema:
+def _inline(schema: Schema, resolver: Any, outer: tuple[Schema, ...] = ()) -> Schema:
     if isinstance(schema, bool):
         return schema
+    if any(schema is each for each in outer):
+        raise RecursionError  # now, because at Python's own limit the resolver's Rust code panics
+    outer = (*outer, schema)
     own = {k: v for k, v in schema.items() if k not in ("$ref", "$defs", "$id", "$schema")}
-    own = map_subschemas(own, lambda inner: _inline(inner, resolver))
+    own = map_subschemas(own, lambda inner: _inline(inner, resolver, outer))
     if "$ref" not in schema:
         return own
     found = resolver.lookup(schema["$ref"])
-    target = _inline(found.contents, found.resolver)
+    target = _inline(found.contents, found.resolver, outer)
     if isinstance(target, dict) and own.keys() <= {"title", "description"}:
         return target | own
     return own | {"allOf": [*own.get("allOf", ()), target]}
