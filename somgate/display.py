@@ -1,10 +1,13 @@
 """Verdicts as text for people."""
 
+import sys
 from typing import Any
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal might act on: escapes, line ends, direction overrides."""
+    """Spell out what a terminal might act on (escapes, line ends, direction overrides) or cannot encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

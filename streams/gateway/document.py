@@ -9,7 +9,7 @@ import msgspec
 from blake3 import blake3
 from jsonschema_rs import canonical
 
-from streams.gateway.verdict import quote, refusal
+from streams.gateway.verdict import RefusalError, quote, refusal
 
 MAX_NESTING = 255  # the canonical writer's own limit
 MAX_INTEGER_LENGTH = 4300  # characters; the parser's own limit
@@ -53,8 +53,12 @@ def read(body: bytes) -> tuple[Any, bytes]:
         if text.count(b":") != body.count(b":") or (b"\\" in body and b"\\u003" in body):
             json.loads(body, object_pairs_hook=_forbid_repeats, parse_float=str)
     except (ValueError, RecursionError, _LimitError) as error:
-        raise refusal("message.not_json", f"The body is not usable JSON: {_cause(body, error)}.") from None
+        raise not_json(body, error) from None
     return value, blake3(text).digest(16)
+
+
+def not_json(body: bytes, error: Exception) -> RefusalError:
+    return refusal("message.not_json", f"The body is not usable JSON: {_cause(body, error)}.")
 
 
 def _with_lower_id(value: Any) -> Any:

@@ -45,6 +45,10 @@ def _corrected(schema: Schema) -> Schema:
         schema["pattern"] = _PATTERN_TOKEN.sub(lambda m: _ECMA_DOT if m[0] == "." else m[0], schema["pattern"])
     if schema.get("format") == "date-time":
         schema["allOf"] = [*schema.get("allOf", ()), _DIGITS_OF_A_DATE]
+    if schema.get("uniqueItems") and "items" in schema and not _ENTANGLED & schema.keys():
+        # Its uniqueItems is quadratic in numbers too big for a double, so `items` must turn them away first.
+        in_turn = [{keyword: schema.pop(keyword)} for keyword in ("items", "uniqueItems")]
+        schema["allOf"] = [*in_turn, *schema.get("allOf", ())]
     return schema
 
 
@@ -107,6 +111,9 @@ class SchemaCheck:
                 for index, item in enumerate(value):
                     if not check.passes(item):
                         yield from check.faults(item, f"{path}/{index}", newer)
+            case "uniqueItems", list():
+                if demand and len(set(map(jsonschema_rs.canonical.json.to_string, value))) < len(value):
+                    yield Fault(keyword, path, _describe(keyword, demand, value))
             case "allOf", _:
                 for index, inner in enumerate(demand):
                     yield from self._check((keyword, index), inner).faults(value, path, newer)

@@ -129,11 +129,11 @@ def test_the_starting_values_are_valid_and_hold_every_published_member(name):
 
 @published_pack
 @pytest.mark.parametrize("name", SCHEMA_NAMES)
-def test_every_mutation_gives_the_librarys_rules_and_paths(cases, name):
+def test_every_mutation_gives_the_librarys_rules_and_paths(cases, own_pack, name):
     refused = sum(bool(expected) for _, expected in cases[name])
     print(f"{name}: {len(cases[name])} mutations, {refused} of them invalid")
     assert 100 < refused < len(cases[name])
-    assert list(disagreements(load_pack(), cases[name]))[:3] == []
+    assert list(disagreements(own_pack, cases[name]))[:3] == []
 
 
 @published_pack

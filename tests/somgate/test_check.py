@@ -72,6 +72,11 @@ def test_a_producers_text_stays_text(write, mode):
     assert output.replace("\n", "").isprintable()
 
 
+def test_text_that_the_terminal_cannot_encode_is_spelt_out():
+    result = CliRunner(charset="latin-1").invoke(app, ["-"], input='["é🌉"]'.encode(), catch_exceptions=False)
+    assert '["é\\U0001f309"]' in result.stdout
+
+
 PRETTY = json.dumps(snapshot(tags=[{"scheme": "newsroom", "value": "é"}]), indent=2).encode()
 ONE, TWO = encode(snapshot()), encode(snapshot(headline="a\u2028b"))
 
