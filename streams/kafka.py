@@ -1,0 +1,147 @@
+"""Makes every librdkafka client, so that all have the same security and partitioning."""
+
+import gc
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+    murmur2,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from streams.settings import KafkaSettings
+
+__all__ = [
+    "OFFSET_BEGINNING",
+    "OFFSET_END",
+    "AdminClient",
+    "Consumer",
+    "KafkaError",
+    "KafkaException",
+    "Message",
+    "Producer",
+    "TopicPartition",
+]
+
+TIMEOUT = 20.0
+partition_of = murmur2
+_log = logging.getLogger("librdkafka")
+
+
+def client_config(settings: KafkaSettings) -> dict[str, Any]:
+    optional = {
+        "ssl.ca.location": settings.kafka_ca_file or ("probe" if settings.kafka_tls else None),
+        "ssl.certificate.location": settings.kafka_cert_file,
+        "ssl.key.location": settings.kafka_key_file,
+        "sasl.mechanism": settings.kafka_sasl_mechanism,
+        "sasl.username": settings.kafka_username,
+        "sasl.password": settings.kafka_password and settings.kafka_password.get_secret_value(),
+    }
+    return {
+        "bootstrap.servers": settings.kafka,
+        "security.protocol": settings.kafka_protocol,
+        "client.id": "somgate",
+        "socket.nagle.disable": True,
+        "reconnect.backoff.max.ms": 500,
+        "enable.metrics.push": False,
+        "logger": _log,
+        "log_level": 3,
+        **{name: str(value) for name, value in optional.items() if value},
+    }
+
+
+def admin(settings: KafkaSettings, **config: Any) -> AdminClient:
+    # Nothing polls an admin client, so its log would only pile up.
+    return AdminClient(client_config(settings) | {"log_level": 0} | config)
+
+
+def producer(settings: KafkaSettings, config: dict[str, Any]) -> Producer:
+    defaults = {
+        "partitioner": "murmur2_random",  # as Java and aiokafka
+        "message.max.bytes": settings.max_record_bytes,
+        "queue.buffering.max.messages": 0,  # callers bound what they have in flight
+    }
+    return Producer(client_config(settings) | defaults | config)
+
+
+def transactional(settings: KafkaSettings, transactional_id: str, config: dict[str, Any] | None = None) -> Producer:
+    """Blocks until what the id's earlier holder left open has ended. That holder can commit no more."""
+    defaults = {
+        "transactional.id": transactional_id,
+        "transaction.timeout.ms": int(TIMEOUT * 1000),
+        "retry.backoff.ms": 1,  # a transaction that follows at once is told to wait for the last one's markers
+        "linger.ms": 100,  # flush() sends at once
+    }
+    client = producer(settings, defaults | (config or {}))
+    # With no broker connected yet, librdkafka would wait half a second before it looks for the coordinator.
+    client.list_topics(f"{settings.topic_prefix}admin", TIMEOUT)
+    client.init_transactions(TIMEOUT)
+    return client
+
+
+def reader(settings: KafkaSettings, config: dict[str, Any] | None = None) -> Consumer:
+    """A read-committed consumer for `assign`. It joins no group and commits nothing."""
+    defaults = {
+        "group.id": f"{settings.topic_prefix}readers",
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "isolation.level": "read_committed",
+        "auto.offset.reset": "earliest",
+        "fetch.queue.backoff.ms": 5,
+        "fetch.error.backoff.ms": 50,
+        "fetch.max.bytes": 8 << 20,
+        "queued.max.messages.kbytes": 8192,
+    }
+    return Consumer(client_config(settings) | defaults | (config or {}))
+
+
+def take(consumer: Consumer, most: int, timeout: float) -> list[Message]:
+    """Wait for one record, then add those already fetched. `consume` alone would wait for `most`."""
+    first = consumer.poll(timeout)
+    return [] if first is None else [first, *consumer.consume(most - 1, 0)]
+
+
+def offsets(
+    client: AdminClient,
+    topic: str,
+    partitions: Iterable[int],
+    *,
+    earliest: bool = False,
+    stable: bool = False,
+    timeout: float = TIMEOUT,
+) -> dict[int, int]:
+    """Where partitions end, or start. `stable` stops short of open transactions. Raises KafkaException."""
+    spec = OffsetSpec.earliest() if earliest else OffsetSpec.latest()
+    level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+    asked = {TopicPartition(topic, partition): spec for partition in partitions}
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            left = max(0.1, deadline - time.monotonic())
+            answers = client.list_offsets(asked, isolation_level=level, request_timeout=min(left, 5)) if asked else {}
+            return {place.partition: answer.result().offset for place, answer in answers.items()}
+        except KafkaException:  # a leader may be moving, and admin calls are not retried for us
+            if time.monotonic() + 0.1 > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def headers_of(record: Any) -> tuple[dict[str, bytes | None], bool]:
+    """The readable headers, and whether those are all of them."""
+    try:
+        return dict(record.headers() or ()), True
+    except (SystemError, UnicodeDecodeError):
+        # A name is not UTF-8. The client raises once and keeps the list, with a C null for that
+        # name. Touching it would crash the process; the collector's view of the pair skips it.
+        return dict(pair for pair in record.headers() if len(gc.get_referents(pair)) == 2), False

@@ -1,0 +1,1 @@
+"""Workspaces, connections and grants, and telling who a token belongs to."""

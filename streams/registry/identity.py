@@ -1,0 +1,165 @@
+"""The identity stage: from an Authorization value to a connection, as of a given time."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import jwt
+
+from streams.gateway.verdict import RefusalError, refusal
+from streams.registry import oidc
+from streams.registry.model import Connection, Principal
+from streams.registry.tokens import ISSUER, NO_TIME_CHECKS, Claims, Tokens, bad_signature
+from streams.registry.view import Registry
+
+MAX_TOKEN_LENGTH = 16_384
+_REMEMBERED = 4096
+_CLOCK_SKEW_MS = 60_000
+
+Refresh = Callable[[], Awaitable[None]]
+
+
+def bearer_token(authorization: str | bytes | None) -> str:
+    """Raises RefusalError."""
+    if not authorization:
+        raise refusal("producer.unauthenticated", "There is no authorization header.")
+    text = authorization.decode("latin-1") if isinstance(authorization, bytes) else authorization
+    scheme, _, token = text.strip().partition(" ")
+    if scheme.lower() != "bearer" or len(token) > MAX_TOKEN_LENGTH or not token.isascii():
+        raise refusal("producer.unauthenticated", "The authorization header is not 'Bearer <token>'.")
+    return token.strip()
+
+
+class Identities:
+    """Methods raise RefusalError. A token's signature is checked once, and its standing every time."""
+
+    def __init__(self, registry: Registry, tokens: Tokens) -> None:
+        self._registry = registry
+        self._tokens = tokens
+        self._read: dict[str | bytes | None, Claims] = {}
+        self._issuers: dict[str, oidc.IssuerKeys] = {}
+
+    def known_producer(self, authorization: str | bytes | None, at: int) -> Connection | None:
+        """The quick way, for a producer in good standing whose token was read before."""
+        if (claims := self._remembered(authorization)) is None:
+            return None
+        try:
+            connection = self._connection(claims, at)
+            require_standing(connection, at)
+        except RefusalError:
+            return None
+        return connection if connection.role == "producer" else None
+
+    async def producer(self, authorization: str | bytes | None, at: int, refresh: Refresh) -> Connection:
+        connection = await self.connection(await self.claims(authorization, refresh), at, refresh)
+        require_producer(connection)
+        return connection
+
+    async def connection(self, claims: Claims, at: int, refresh: Refresh, *, unverified: bool = False) -> Connection:
+        """Calls `refresh` to catch up with the registry before it refuses."""
+
+        def look() -> Connection:
+            connection = self._connection(claims, at)
+            require_standing(connection, at, unverified=unverified)
+            return connection
+
+        require_current(claims, at)
+        try:
+            return look()
+        except RefusalError:
+            await refresh()
+            return look()
+
+    async def claims(self, authorization: str | bytes | None, refresh: Refresh) -> Claims:
+        if claims := self._remembered(authorization):
+            return claims
+        token = bearer_token(authorization)
+        try:
+            unproven = jwt.decode_complete(token, options={"verify_signature": False})
+        except (jwt.InvalidTokenError, RecursionError):
+            raise refusal("producer.unauthenticated", "The token is malformed.") from None
+        issuer = unproven["payload"].get("iss")
+        if issuer == ISSUER or not isinstance(issuer, str):
+            claims = self._tokens.read(token)
+        else:
+            claims = await self._read_outside(token, issuer, unproven["header"].get("kid"), refresh)
+        if len(self._read) >= _REMEMBERED:
+            self._read.clear()
+        self._read[authorization] = claims
+        return claims
+
+    def _remembered(self, authorization: str | bytes | None) -> Claims | None:
+        claims = self._read.get(authorization)
+        if claims and claims.principals and self._issuers[claims.principals[0].issuer].stale:
+            return None
+        return claims
+
+    async def _read_outside(self, token: str, issuer: str, key_id: Any, refresh: Refresh) -> Claims:
+        # Only issuers that an admin has named are ever contacted.
+        if issuer not in self._registry.issuers:
+            await refresh()
+        if issuer not in self._registry.issuers:
+            raise refusal("producer.unauthenticated", "The token's issuer is not known to this bus.")
+        keys = self._issuers.setdefault(issuer, oidc.IssuerKeys(issuer))
+        if keys.stale or not keys.matching(key_id):
+            before = keys.keys
+            await keys.fetch()
+            if keys.keys is not before:  # a key may have been withdrawn
+                self._read = {header: claims for header, claims in self._read.items() if not claims.principals}
+        if not keys.matching(key_id) and not keys.reachable:
+            raise refusal("registry.unavailable", "The keys of the token's issuer could not be fetched.", 15)
+        for key in keys.matching(key_id):
+            try:
+                said = jwt.decode(token, key.key, oidc.ALGORITHMS, NO_TIME_CHECKS | {"verify_aud": False})
+                audiences = [said["aud"]] if isinstance(said["aud"], str) else said["aud"]
+                principals = tuple(Principal(issuer, str(audience), said["sub"]) for audience in audiences)
+                not_before = float(said.get("nbf", 0)) * 1000 - _CLOCK_SKEW_MS
+                if principals:
+                    return Claims(said["sub"], float(said["exp"]) * 1000, 0, False, principals, not_before)
+            except jwt.InvalidSignatureError:
+                continue
+            except (jwt.PyJWTError, KeyError, TypeError, ValueError, OverflowError):
+                pass
+            raise refusal("producer.unauthenticated", "The token needs sub, aud, exp and a public-key signature.")
+        raise bad_signature()
+
+    def _connection(self, claims: Claims, at: int) -> Connection:
+        require_current(claims, at)
+        if claims.bus_admin:
+            raise refusal("producer.not_registered", "An admin's token belongs to no connection.")
+        client_id = claims.subject
+        if claims.principals:
+            bound = self._registry.principals
+            client_id = next((bound[principal] for principal in claims.principals if principal in bound), "")
+            if not client_id:
+                raise refusal("producer.unauthenticated", "No connection is bound to the token's subject and audience.")
+        connection = self._registry.connections.get(client_id)
+        if connection is None:
+            raise refusal("producer.not_registered", "The token's connection does not exist.")
+        if claims.generation < len(connection.rotations) and at >= connection.rotations[claims.generation]:
+            raise refusal("producer.unauthenticated", "The token is from before the secret was rotated.")
+        return connection
+
+
+def require_current(claims: Claims, at: int) -> None:
+    if not claims.not_before <= at < claims.expires_at:
+        raise refusal("producer.unauthenticated", "The token has expired, or is not valid yet.")
+
+
+class StandingError(RefusalError):
+    """The caller is known, so the refusal can be put to its name."""
+
+    def __init__(self, connection: Connection, rule_id: str, what: str) -> None:
+        super().__init__(refusal(rule_id, what).refused)
+        self.connection = connection
+
+
+def require_standing(connection: Connection, at: int, *, unverified: bool = False) -> None:
+    if halted := connection.halted(at):
+        raise StandingError(connection, "producer.not_registered", f"The connection is {halted}.")
+    if connection.principal and not unverified and (connection.verified_at is None or at < connection.verified_at):
+        raise StandingError(connection, "principal.not_verified", "This outside identity has not proved itself.")
+
+
+def require_producer(connection: Connection) -> None:
+    if connection.role != "producer":
+        raise StandingError(connection, "producer.not_registered", f"An {connection.role}'s connection cannot publish.")

@@ -1,0 +1,118 @@
+"""The entries of the registry topic. Times are milliseconds since the epoch."""
+
+from dataclasses import replace
+from hashlib import sha256
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from streams.clock import iso
+from streams.gateway.terms import Terms
+
+Role = Literal["producer", "auditor", "admin"]
+WorkspaceName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$(?!\n)")]
+Label = Annotated[str, Meta(min_length=1, max_length=256)]
+TypePattern = Annotated[str, Meta(pattern=r"^(\*|[a-z][a-z0-9_.]*|[a-z][a-z0-9_.]*\.\*)$(?!\n)", max_length=256)]
+SystemIds = Annotated[tuple[Label, ...], Meta(max_length=256)]
+TypePatterns = Annotated[tuple[TypePattern, ...], Meta(max_length=256)]
+Quota = Annotated[int, Meta(ge=0, le=10**12)]
+Rate = Annotated[float, Meta(ge=0.001, le=10**9)]
+
+
+class Workspace(msgspec.Struct, frozen=True, tag="workspace", tag_field="kind"):
+    name: WorkspaceName
+    created_at: int
+    version: Literal[1] = 1
+    ownership: Literal["warn", "refuse"] = "warn"
+    unknown_types: Literal["allow", "refuse"] = "allow"
+
+    @property
+    def key(self) -> str:
+        return f"workspace/{self.name}"
+
+    def terms(self) -> Terms:
+        """The workspace's policy, with every grant."""
+        return Terms(
+            self.name, refuse_unknown_types=self.unknown_types == "refuse", refuse_non_owner=self.ownership == "refuse"
+        )
+
+    def public(self) -> dict[str, Any]:
+        policy = {"ownership": self.ownership, "unknown_types": self.unknown_types}
+        return {"name": self.name, **policy, "created_at": iso(self.created_at)}
+
+
+class Principal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An identity at an outside OIDC issuer."""
+
+    issuer: Annotated[str, Meta(min_length=1, max_length=1024)]
+    audience: Annotated[str, Meta(min_length=1, max_length=1024)]
+    subject: Annotated[str, Meta(min_length=1, max_length=1024)]
+
+
+class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"):
+    """Keeps its history, and stays when deleted, so that a token can be judged as of any time."""
+
+    client_id: str
+    workspace: WorkspaceName
+    name: Label
+    created_at: int
+    version: Literal[1] = 1
+    role: Role = "producer"
+    system_ids: SystemIds = ()
+    message_types: TypePatterns = ("*",)
+    daily_quota: Quota | None = None
+    rate_limit: Rate | None = None
+    secret_hash: str | None = None
+    rotations: tuple[int, ...] = ()  # a token of generation n ends at rotations[n]
+    suspensions: tuple[tuple[int, int | None], ...] = ()  # from, and until or None
+    deleted_at: int | None = None
+    principal: Principal | None = None
+    verified_at: int | None = None
+    challenge_hash: str | None = None
+    challenge_expires_at: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"connection/{self.client_id}"
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self.suspensions) and self.suspensions[-1][1] is None
+
+    @property
+    def status(self) -> Literal["active", "suspended", "deleted", "unverified"]:
+        if self.deleted_at is not None:
+            return "deleted"
+        if self.suspended:
+            return "suspended"
+        return "unverified" if self.principal and self.verified_at is None else "active"
+
+    def halted(self, at: int) -> Literal["deleted", "suspended"] | None:
+        if self.deleted_at is not None and at >= self.deleted_at:
+            return "deleted"
+        for start, end in self.suspensions:
+            if start <= at and (end is None or at < end):
+                return "suspended"
+        return None
+
+    def terms(self, workspace: Workspace) -> Terms:
+        grants: dict[str, Any] = {"system_ids": self.system_ids, "message_types": self.message_types}
+        return replace(workspace.terms(), producer=self.client_id, daily_quota=self.daily_quota, **grants)
+
+    def public(self) -> dict[str, Any]:
+        """Without hashes."""
+        shown = ("client_id", "workspace", "name", "role", "status", "system_ids", "message_types")
+        values = {name: getattr(self, name) for name in (*shown, "daily_quota", "rate_limit", "principal")}
+        times = {"created_at": iso(self.created_at), "rotated_at": iso(self.rotations[-1]) if self.rotations else None}
+        public: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(values | times))
+        return public
+
+
+Entry = Workspace | Connection
+decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def hash_secret(secret: str) -> str:
+    """Secrets are 256 random bits, so a slow hash would add nothing."""
+    return sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,112 @@
+"""A process's copy of the registry, kept current by a thread."""
+
+import asyncio
+import threading
+
+from streams import kafka
+from streams.gateway.terms import Terms
+from streams.gateway.verdict import refusal
+from streams.kafka import KafkaError, KafkaException, Message
+from streams.logs import fields, log
+from streams.registry.model import Connection, Entry, Principal, Workspace, decode_entry
+from streams.settings import KafkaSettings
+from streams.topics import Topics
+
+
+class Registry:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings = settings
+        self.workspaces: dict[str, Workspace] = {}
+        self.connections: dict[str, Connection] = {}
+        self.terms: dict[str, Terms] = {}
+        self.principals: dict[Principal, str] = {}
+        self.issuers: set[str] = set()
+        self._topic = Topics.of(settings).registry
+        self._admin = kafka.admin(settings)
+        self._reached = 0
+        self._progress = threading.Condition()
+        self._closing = False
+        self._refreshing = asyncio.Lock()
+        self._queued_refresh: asyncio.Future[None] | None = None
+        self._thread = threading.Thread(target=self._follow, name="registry", daemon=True)
+
+    def start(self) -> None:
+        """Load the registry, and keep following it. The topic must exist. Raises RefusalError."""
+        if not self._thread.is_alive():
+            self._thread.start()
+        self.catch_up()
+
+    def workspace(self, name: str) -> Workspace:
+        """With the default policy if it is not here yet: compaction can leave it behind its connections."""
+        return self.workspaces.get(name) or Workspace(name, 0)
+
+    def live_connections(self, workspace: str | None = None) -> list[Connection]:
+        """Oldest first, without the deleted."""
+        live = [each for each in list(self.connections.values()) if each.deleted_at is None]
+        return sorted((each for each in live if workspace in (None, each.workspace)), key=lambda each: each.created_at)
+
+    def catch_up(self, timeout: float = kafka.TIMEOUT) -> None:
+        """Block until every change committed before the call is here. Raises RefusalError."""
+        try:
+            end = kafka.offsets(self._admin, self._topic, [0], stable=True, timeout=timeout)[0]
+        except KafkaException as error:
+            raise refusal("registry.unavailable", f"Kafka did not answer ({error.args[0].name()}).") from None
+        self.wait_for(end, timeout)
+
+    def wait_for(self, offset: int, timeout: float) -> None:
+        with self._progress:
+            if not self._progress.wait_for(lambda: self._reached >= offset, timeout):
+                raise refusal("registry.unavailable", "The registry topic could not be read to its end.")
+
+    async def refresh(self, timeout: float = 2) -> None:
+        """`catch_up` for the event loop. Callers share one question to Kafka, so a flood asks few."""
+        if (queued := self._queued_refresh) is None:
+            queued = self._queued_refresh = asyncio.create_task(self._refresh_in_turn(timeout))
+        await asyncio.shield(queued)
+
+    async def _refresh_in_turn(self, timeout: float) -> None:
+        async with self._refreshing:
+            self._queued_refresh = None  # later callers need an answer newer than this one
+            await asyncio.to_thread(self.catch_up, timeout)
+
+    def close(self) -> None:
+        self._closing = True
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _follow(self) -> None:
+        consumer = kafka.reader(self.settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 200})
+        consumer.assign([kafka.TopicPartition(self._topic, 0, kafka.OFFSET_BEGINNING)])
+        while not self._closing:
+            if (record := consumer.poll(0.2)) is not None:
+                self._take(record)
+        consumer.close()
+
+    def _take(self, record: Message) -> None:
+        error, offset = record.error(), record.offset() or 0
+        if error is None:
+            try:
+                self._put(decode_entry(record.value() or b""))
+            except (ValueError, RecursionError):
+                log.error("Ignored an unreadable registry entry", extra=fields(offset=offset))
+            offset += 1
+        elif error.code() != KafkaError._PARTITION_EOF:
+            return
+        with self._progress:
+            self._reached = offset
+            self._progress.notify_all()
+
+    def _put(self, entry: Entry) -> None:
+        if isinstance(entry, Workspace):
+            self.workspaces[entry.name] = entry
+            affected = [each for each in self.connections.values() if each.workspace == entry.name]
+        else:
+            affected = [entry]
+        for connection in affected:
+            self.terms[connection.client_id] = connection.terms(self.workspace(connection.workspace))
+            self.connections[connection.client_id] = connection
+            if principal := connection.principal:
+                rival = self.connections.get(self.principals.get(principal, ""))
+                if rival is None or rival.created_at <= connection.created_at:
+                    self.principals[principal] = connection.client_id
+                self.issuers.add(principal.issuer)

@@ -1,0 +1,84 @@
+"""Settings that the roles share, read from SOMGATE_* variables."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from streams.gateway.stages import DAY_MS, DEFAULT_MAX_BYTES
+
+
+class SetupError(Exception):
+    """The settings or the cluster need an operator: starting again will not help."""
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+CommaList = BeforeValidator(_split)
+Secret = Annotated[SecretStr, Field(min_length=32)]
+
+
+class KafkaSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SOMGATE_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    kafka: str = Field(description="Bootstrap servers, as host:port, comma-separated.")
+    topic_prefix: str = Field("som.", pattern=r"^[A-Za-z0-9._-]+$", description="Starts every topic and group name.")
+    kafka_tls: bool = Field(False, description="Connect with TLS.")
+    kafka_ca_file: Path | None = Field(None, description="PEM certificates to trust instead of the system's.")
+    kafka_cert_file: Path | None = Field(None, description="A PEM client certificate.")
+    kafka_key_file: Path | None = Field(None, description="Its PEM key.")
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+        None, description="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."
+    )
+    kafka_username: str | None = Field(None, description="The SASL user.")
+    kafka_password: SecretStr | None = Field(None, description="The SASL password.")
+    partitions: int | None = Field(
+        None, ge=1, le=1024, description="Partitions of a new bus (8 if unset). It cannot change later."
+    )
+    replication: int | None = Field(None, ge=1, description="Replicas of new topics. Unset: the brokers, up to 3.")
+    max_message_bytes: int = Field(DEFAULT_MAX_BYTES, ge=1, le=8_000_000, description="The size limit of a message.")
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = Field("INFO", description="DEBUG logs each verdict.")
+
+    @model_validator(mode="after")
+    def _security_is_complete(self) -> Self:
+        if len({bool(self.kafka_sasl_mechanism), bool(self.kafka_username), bool(self.kafka_password)}) > 1:
+            raise ValueError("SOMGATE_KAFKA_SASL_MECHANISM, _USERNAME and _PASSWORD go together")
+        if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_tls:
+            raise ValueError("a Kafka certificate is set, but SOMGATE_KAFKA_TLS is not true")
+        return self
+
+    @property
+    def kafka_protocol(self) -> str:
+        transport = "SSL" if self.kafka_tls else "PLAINTEXT"
+        return f"SASL_{transport}" if self.kafka_sasl_mechanism else transport
+
+    @property
+    def max_record_bytes(self) -> int:
+        """Room for a refusal whose body is all escapes, with its labels and violations."""
+        return 6 * self.max_message_bytes + 1_000_000
+
+
+class BusSettings(KafkaSettings):
+    signing_key: Secret = Field(description="Signs tokens and attestations. 32 characters or more.")
+    extra_signing_keys: Annotated[list[Secret], NoDecode, CommaList] = Field(
+        [], description="Further keys to accept during a rotation, comma-separated."
+    )
+    environment: str = Field("default", description="A token works only in the environment that issued it.")
+    schema_dir: Path | None = Field(None, description="Another schema pack, as <family>.schema.json files.")
+    data_dir: Path = Field(Path("somgate-data"), description="This process's own folder.")
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+
+    @property
+    def keys(self) -> list[bytes]:
+        """The key that signs, then those that are only accepted."""
+        return [key.get_secret_value().encode() for key in (self.signing_key, *self.extra_signing_keys)]
+
+
+class WorkerSettings(BusSettings):
+    worker_port: int | None = Field(None, ge=0, le=65535, description="Serves /metrics, /healthz and /readyz.")
+    id_retention_seconds: float = Field(7 * DAY_MS // 1000, gt=0, description="How long a message id is remembered.")
+    session_timeout_seconds: float = Field(6, ge=1, le=30, description="How long a silent worker keeps its partitions.")
+    adopt_intake: str | None = Field(None, description="The id of a recreated intake topic to read from its start.")
