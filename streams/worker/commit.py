@@ -1,0 +1,101 @@
+"""The committer: one thread that turns each batch into one Kafka transaction."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Mapping
+
+from streams.clock import now_ms
+from streams.kafka import Producer
+from streams.logs import exit_now
+from streams.records import pack_replies
+from streams.worker import metrics
+from streams.worker.batch import Batch, Buffer
+from streams.worker.changelog import Writer
+from streams.worker.store import Changes
+
+
+class Committer:
+    """Commits at once when idle. The next batch builds up meanwhile, so there is no timer."""
+
+    def __init__(self, buffer: Buffer, writer: Writer, replies: Producer, reply_topic: str) -> None:
+        self.lock = threading.Condition(threading.Lock())  # hold it to change the open batch, then notify
+        self.committed: dict[int, int] = {}  # the next intake offset of each partition
+        self._buffer = buffer
+        self._writer = writer
+        self._replies = replies
+        self._reply_topic = reply_topic
+        self._closing = False
+        self._loop = asyncio.get_running_loop()
+        self._room = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="committer", daemon=True)
+        self._thread.start()
+
+    def commit(self, batch: Batch) -> None:
+        """topology.md says what a crash after each step leaves."""
+        changes = _changelog_entries(batch)
+        self._writer.send(changes, batch.outputs)  # 1
+        self._writer.check_fence(changes)  # 2
+        self._writer.commit()  # 3
+        self.reply(batch)  # 4
+        self.keep(batch, changes)  # 5
+
+    def reply(self, batch: Batch) -> None:
+        for to, replies in batch.replies.items():
+            for pack in pack_replies(replies):
+                self._replies.produce(self._reply_topic, pack, to.ingress.encode(), to.partition)
+
+    def keep(self, batch: Batch, changes: Mapping[int, Changes]) -> None:
+        merged: dict[bytes, bytes | None] = {}
+        ids: dict[bytes, bytes] = {}
+        for partition, changed in batch.partitions.items():
+            merged |= changes[partition]
+            ids |= changed.ids
+        self._buffer.store.apply(merged, {partition: self._writer.last[partition] + 1 for partition in changes}, ids)
+        self.committed |= {partition: changed.next for partition, changed in batch.partitions.items()}
+
+    def _run(self) -> None:
+        try:
+            while batch := self._next():
+                began = time.perf_counter()
+                self.commit(batch)
+                _count(batch, time.perf_counter() - began)
+                self._replies.poll(0)
+        except BaseException as error:
+            exit_now("A commit failed", error)
+
+    def _next(self) -> Batch | None:
+        with self.lock:
+            self._buffer.flying = {}
+            self.lock.wait_for(lambda: self._buffer.open.partitions or self._closing)
+            batch = self._buffer.take()
+        if batch.full:
+            self._loop.call_soon_threadsafe(self._room.set)
+        return batch if batch.partitions else None
+
+    async def room(self) -> None:
+        """Wait until the open batch can take more."""
+        while self._buffer.open.full:
+            self._room.clear()
+            await self._room.wait()
+
+    async def close(self) -> None:
+        """Commit what has been judged, then stop."""
+        with self.lock:
+            self._closing = True
+            self.lock.notify()
+        await asyncio.to_thread(self._thread.join)
+
+
+def _changelog_entries(batch: Batch) -> dict[int, Changes]:
+    # Packs go first: a follower that sees the progress entry must already have the ids.
+    return {partition: dict(each.packs(partition)) | each.entries for partition, each in batch.partitions.items()}
+
+
+def _count(batch: Batch, seconds: float) -> None:
+    for (workspace, status, rule), count in batch.verdicts.items():
+        metrics.VERDICTS.labels(workspace or "", status, rule).inc(count)
+    metrics.COMMIT.observe(seconds)
+    if batch.oldest is not None:
+        metrics.BATCH.observe(batch.records)
+        metrics.LATENCY.observe((now_ms() - batch.oldest) / 1000)

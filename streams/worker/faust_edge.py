@@ -1,0 +1,191 @@
+"""Every reach into Faust's private parts. tests/streams/test_faust_edge.py fails when an upgrade moves one.
+
+Faust keeps the agent, the group, the assignment and the Table API. Fetching, committing and
+restoring are ours; topology.md says why.
+"""
+
+import ssl
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import faust
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+from faust.app.base import BootStrategy
+from faust.stores.base import SerializedStore
+from faust.tables.manager import TableManager
+from faust.types import TP
+from faust.types.tuples import ConsumerMessage
+from mode import CrashingSupervisor
+
+from streams.logs import fields, log
+from streams.settings import KafkaSettings, WorkerSettings
+
+_NEVER = 1e9  # seconds
+
+
+class _WithoutRecovery(TableManager):
+    """Faust would subscribe to the changelog and replay it uncommitted. Our take-over does that job."""
+
+    @property
+    def changelog_topics(self) -> set[str]:
+        return set()
+
+    async def on_start(self) -> None:
+        self._tables_registered.set()
+
+    def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        pass
+
+    async def on_rebalance(self, *_: Any, **__: Any) -> None:
+        pass
+
+    async def wait_until_recovery_completed(self) -> bool:
+        return False
+
+
+class _WithoutProducer(BootStrategy):
+    enable_kafka_producer = False
+
+
+class _App(faust.App):
+    BootStrategy = _WithoutProducer
+
+
+class _BufferedStore(SerializedStore[bytes, bytes]):
+    """One table's keys in the shared RocksDB, behind the write buffer."""
+
+    prefix: bytes
+    read: Callable[[bytes], bytes | None]
+    write: Callable[[bytes, bytes], None]
+
+    def _get(self, key: bytes) -> bytes | None:
+        return self.read(self.prefix + key)
+
+    def _set(self, key: bytes, value: Any) -> None:
+        self.write(self.prefix + key, value)
+
+    def _contains(self, key: bytes) -> bool:
+        return self._get(key) is not None
+
+    def _by_key_only(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("somgate's tables are only read and written by key")
+
+    _del = _clear = _size = _iterkeys = _itervalues = _iteritems = _by_key_only
+    reset_state = backup_partition = restore_backup = _by_key_only
+
+
+class BufferedTable(faust.Table[bytes, bytes]):
+    """Writes wait for our transaction instead of going to Faust's producer. Keys and values stay bytes."""
+
+    data: Any
+
+    def _new_store(self) -> Any:
+        store = _BufferedStore("rocksdb://", self.app, self)
+        store.prefix, store.read, store.write = self.options["access"]  # type: ignore[index]
+        return store
+
+    def get(self, key: bytes, /) -> bytes | None:  # type: ignore[override]
+        return self.data._get(key)  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: bytes, value: bytes) -> None:
+        self.data._set(key, value)
+
+
+def make_app(settings: WorkerSettings, data_dir: Path) -> faust.App:
+    return _App(
+        f"{settings.topic_prefix}workers",
+        broker=[f"kafka://{server.strip()}" for server in settings.kafka.split(",")],
+        broker_credentials=_credentials(settings),
+        broker_client_id="somgate",
+        broker_session_timeout=settings.session_timeout_seconds,
+        broker_heartbeat_interval=min(0.5, settings.session_timeout_seconds / 4),  # how soon it hears of a rebalance
+        broker_rebalance_timeout=30,
+        broker_request_timeout=35,
+        broker_max_poll_interval=_NEVER,  # Faust's consumer never polls; the watchdog finds a stuck worker
+        broker_commit_interval=_NEVER,
+        consumer_auto_offset_reset="earliest",
+        datadir=data_dir,
+        Table=BufferedTable,
+        TableManager=_WithoutRecovery,
+        Monitor=faust.Sensor,
+        agent_supervisor=CrashingSupervisor,
+        stream_wait_empty=False,
+        table_standby_replicas=0,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,
+    )
+
+
+def _credentials(settings: KafkaSettings) -> Any:
+    context = ssl.create_default_context(cafile=settings.kafka_ca_file) if settings.kafka_tls else None
+    if context and settings.kafka_cert_file:
+        context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file)
+    if settings.kafka_sasl_mechanism and settings.kafka_password:
+        # Faust ignores its own ssl_context setting once it has SASL credentials.
+        return faust.SASLCredentials(
+            username=settings.kafka_username,
+            password=settings.kafka_password.get_secret_value(),
+            mechanism=settings.kafka_sasl_mechanism,
+            ssl_context=context,
+        )
+    return context and faust.SSLCredentials(context)
+
+
+class Group:
+    """The consumer group, through Faust's aiokafka client, which runs on a thread of its own."""
+
+    def __init__(self, app: faust.App, topic: str) -> None:
+        self._app: Any = app
+        self._topic = topic
+
+    @property
+    def generation(self) -> int:
+        return int(self._app.consumer_generation_id)
+
+    @property
+    def failure(self) -> BaseException | None:
+        return self._app.crash_reason or self._app.consumer._thread.crash_reason  # type: ignore[no-any-return]
+
+    def pause_fetching(self) -> None:
+        """aiokafka would fetch whatever is assigned, whether or not anyone reads it."""
+        thread = self._app.consumer._thread
+        thread.thread_loop.call_soon_threadsafe(lambda: thread._consumer.pause(*thread._consumer.assignment()))
+
+    def open_flow(self) -> None:
+        """What Faust does at the end of its own recovery, less starting its fetcher."""
+        self._app.flow_control.resume()
+        self._app.on_rebalance_end()
+
+    async def deliver(self, partition: int, content: Any) -> None:
+        """Send one event to the intake topic's agent. `content_of` gives `content` back."""
+        message = ConsumerMessage(
+            self._topic, partition, 0, 0, 0, {"content": content}, None, b"", None, generation_id=self.generation
+        )
+        await self._app.consumer.callback(message)
+
+    async def publish_offsets(self, offsets: Mapping[int, int]) -> bool:
+        """For lag tools only: the changelog is the authority. Faust's own commit would crash on an error."""
+        thread = self._app.consumer._thread
+
+        async def commit() -> bool:
+            try:
+                await thread._consumer.commit({TopicPartition(self._topic, p): at for p, at in offsets.items()})
+            except KafkaError as error:
+                log.debug("The group's offsets were not updated", extra=fields(cause=repr(error)))
+                return False
+            return True
+
+        return bool(await thread.call_thread(commit))
+
+    async def leave(self) -> None:
+        """Leave at once. Stopping the whole app takes seconds."""
+        thread = self._app.consumer._thread
+        if thread._consumer is not None:
+            await thread.call_thread(thread._consumer.stop)
+
+
+def content_of(event: Any) -> Any:
+    return event.message.headers["content"]

@@ -1,0 +1,186 @@
+"""Gives each admitted request its one outcome, in the open batch. Nothing here awaits."""
+
+import logging
+
+import msgspec
+
+from streams import records
+from streams.attestation import HEADER, MAX_AGE_MS, Attestation, Kind, Notary, StoryRequest
+from streams.clock import now_ms
+from streams.gateway.keys import record_key, table_key
+from streams.gateway.stages import Candidate, Labels, Rejected, decide
+from streams.gateway.verdict import Accepted, Refused, Verdict, quote, refuse
+from streams.kafka import partition_of
+from streams.logs import fields, log
+from streams.records import Arrival, Reply, reply_of
+from streams.topics import Layout
+from streams.worker import entries, metrics
+from streams.worker.admission import Request, internal_error
+from streams.worker.batch import ANY_PARTITION, Buffer
+from streams.worker.entries import PROGRESS, Progress, partition_key
+from streams.worker.feed import Slice
+from streams.worker.ledger import TableLedger
+
+_decode_story_request = msgspec.json.Decoder(StoryRequest).decode
+
+
+class Outcomes:
+    def __init__(self, layout: Layout, buffer: Buffer, ledger: TableLedger, notary: Notary, max_bytes: int) -> None:
+        self._topics = layout.topics
+        self._partitions = layout.partitions
+        self._intake_id = layout.intake_id
+        self._buffer = buffer
+        self._ledger = ledger
+        self._notary = notary
+        self._max_bytes = max_bytes
+        self._log_each = log.isEnabledFor(logging.DEBUG)
+
+    def settle(self, partition: int, fetched: Slice, requests: list[Request], progress: Progress) -> None:
+        batch, changes = self._buffer.open, self._buffer.turn_to(partition)
+        for request in requests:
+            batch.bytes += len(request.raw)
+            if (attested := request.attestation) is not None:
+                seen = progress.senders.get(attested.sender)
+                if seen is not None and attested.serial <= seen[0]:
+                    self._refuse_copy(partition, request)
+                    continue
+                progress.senders[attested.sender] = attested.serial, attested.signed_at
+                if attested.kind >= Kind.STORY:
+                    self._serve(request, attested)
+                    continue
+            self._judge(partition, request)
+        if fetched.lost:
+            self._report_loss(partition, fetched.lost)
+        if requests:
+            first, last = requests[0].appended_at, requests[-1].appended_at
+            batch.records += len(requests)
+            batch.oldest = min(batch.oldest or first, first)
+            changes.latest = max(changes.latest, last)
+            self._ledger.finish(partition, last)
+            # A copy of a forgotten sender's record is refused for its age.
+            progress.senders = {
+                name: seen for name, seen in progress.senders.items() if last - seen[1] < 2 * MAX_AGE_MS
+            }
+        progress.next = changes.next = fetched.next
+        key = partition_key(PROGRESS, partition)
+        changes.entries.pop(key, None)  # it goes last: a follower that sees it has all the rest
+        changes.entries[key] = entries.encode(progress)
+
+    def home_of(self, message: Candidate) -> tuple[bytes, int]:
+        key = record_key(message.story_id, message.correlation_id)
+        assert key is not None
+        return key, partition_of(key, self._partitions)
+
+    def _judge(self, partition: int, request: Request) -> None:
+        message, attested = request.examined, request.attestation
+        verdict: Verdict
+        if isinstance(message, Candidate):
+            key, home = self.home_of(message)
+            if home != partition:
+                self._forward(partition, request, key, home)
+                return
+            try:
+                verdict = decide(message, self._ledger, request.arrival.received_at)
+            except Exception as error:  # no input may stop a partition
+                verdict = internal_error(request, error)
+        else:
+            assert message is not None
+            verdict = message.refused
+
+        if attested is not None and attested.kind is not Kind.PUBLISH:
+            self._reply(attested, reply_of(attested.ticket, verdict, dry_run=True))
+            return
+        rule = ""
+        if isinstance(verdict, Accepted):
+            assert isinstance(message, Candidate)
+            self._ledger.record(message, request.arrival.received_at)
+            headers = records.accepted_headers(message, verdict, request.arrival)
+            self._buffer.open.outputs.append((self._topics.accepted, message.body, key, partition, headers))
+        elif isinstance(verdict, Refused):
+            rule = verdict.rule
+            self._record_refusal(request, verdict, message.labels)
+        self._answer(request, message, verdict)
+        self._buffer.open.verdicts[request.arrival.workspace, verdict.status_code, rule] += 1
+
+    def _record_refusal(self, request: Request, refused: Refused, labels: Labels) -> None:
+        cut = len(request.raw) > self._max_bytes
+        value = records.refusal_record(refused, labels, request.arrival, request.raw, cut=cut)
+        self._buffer.open.bytes += len(value)
+        self._buffer.open.outputs.append((self._topics.refused, value, labels.key, ANY_PARTITION, None))
+
+    def _answer(self, request: Request, message: Candidate | Rejected, verdict: Verdict) -> None:
+        attested = request.attestation
+        if attested is not None and attested.reply_to is not None:
+            self._buffer.open.replies[attested.reply_to].append(reply_of(attested.ticket, verdict))
+        elif (request_id := attested.request_id if attested else request.request_id) is not None:
+            value = records.verdict_record(verdict, message.labels.message_id, request.arrival)
+            self._buffer.open.outputs.append((self._topics.verdicts, value, request_id, ANY_PARTITION, None))
+        if self._log_each:
+            ids = msgspec.structs.asdict(request.arrival) | {"message_id": (message.labels.message_id or "")[:64]}
+            log.debug("Judged", extra=fields(status=verdict.status_code, rule=getattr(verdict, "rule", None), **ids))
+
+    def _reply(self, attested: Attestation, reply: Reply) -> None:
+        assert attested.reply_to is not None
+        self._buffer.open.bytes += len(reply.body)
+        self._buffer.open.replies[attested.reply_to].append(reply)
+
+    def _forward(self, partition: int, request: Request, key: bytes, home: int) -> None:
+        """To the story's own partition. The source's offsets serve as serials."""
+        arrival, first = request.arrival, request.attestation
+        assert arrival.intake is not None
+        attestation = Attestation(
+            first.kind if first else Kind.PUBLISH,
+            home,
+            f"{self._intake_id[:6]}/{partition}",
+            request.offset,
+            now_ms(),
+            arrival.workspace or "",
+            arrival.producer or "",
+            arrival.traceparent,
+            first.reply_to if first else None,
+            first.ticket if first else 0,
+            first.request_id if first else request.request_id,
+            (arrival.intake, arrival.received_at),
+        )
+        header = self._notary.sign(attestation, request.raw)
+        self._buffer.open.outputs.append((self._topics.intake, request.raw, key, home, [(HEADER, header)]))
+
+    def _refuse_copy(self, partition: int, request: Request) -> None:
+        labels = request.examined.labels if request.examined else Labels()
+        request.examined = Rejected(
+            refuse("producer.unauthenticated", "The record is a copy of an earlier one."), labels
+        )
+        request.attestation = None
+        request.arrival = Arrival("kafka", request.appended_at, f"{partition}:{request.offset}")
+        self._judge(partition, request)
+
+    def _serve(self, request: Request, attested: Attestation) -> None:
+        """A probe, a story look-up or a hand-off."""
+        if attested.kind is Kind.PROBE:
+            self._reply(attested, Reply(attested.ticket, 200, b"{}"))
+            return
+        asked = _decode_story_request(request.raw)
+        story_key = table_key(attested.workspace, asked.story_id)
+        if (story := self._ledger.story(story_key)) is None:
+            missing = refuse("story.not_found", f"There is no story {quote(asked.story_id)}.")
+            self._reply(attested, reply_of(attested.ticket, missing))
+            return
+        if attested.kind is Kind.HANDOFF and asked.owner is not None:
+            details = {"owner": {"from": story.owner, "to": asked.owner}, "intake": request.arrival.intake}
+            story.owner = asked.owner
+            self._ledger.put_story(story_key, story)
+            who = attested.workspace, attested.producer, request.appended_at
+            record = records.admin_record(*who, "story.handoff", asked.story_id, details)
+            self._buffer.open.outputs.append(
+                (self._topics.admin, record, attested.workspace.encode(), ANY_PARTITION, None)
+            )
+        self._reply(attested, Reply(attested.ticket, 200, records.encode(story.body(asked.story_id))))
+
+    def _report_loss(self, partition: int, lost: range) -> None:
+        details = {"partition": partition, "first_offset": lost[0], "last_offset": lost[-1]}
+        log.critical(
+            "Intake records were lost: retention removed them before they were judged", extra=fields(**details)
+        )
+        metrics.LOST.inc(len(lost))
+        record = records.admin_record(None, "worker", now_ms(), "intake.lost", str(partition), details)
+        self._buffer.open.outputs.append((self._topics.admin, record, None, ANY_PARTITION, None))

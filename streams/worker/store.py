@@ -1,0 +1,179 @@
+"""The worker's RocksDB: a copy of the changelog's committed entries, for all partitions."""
+
+import fcntl
+import shutil
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import rocksdict
+
+from streams.clock import now_ms
+from streams.logs import exit_now, fields, log
+from streams.settings import SetupError
+from streams.topics import Layout
+from streams.worker import entries
+from streams.worker.entries import APPLIED, ID_PACK, ORIGIN, Origin, partition_key, split_id_value
+
+_BLOCK_CACHE = 32 << 20
+_MEMTABLE = 16 << 20
+
+Changes = Mapping[bytes, bytes | None]
+
+
+def _options() -> rocksdict.Options:
+    blocks = rocksdict.BlockBasedOptions()
+    blocks.set_block_cache(rocksdict.Cache(_BLOCK_CACHE))
+    blocks.set_bloom_filter(10, False)  # nearly every id looked up is new
+    options = rocksdict.Options(raw_mode=True)
+    options.set_block_based_table_factory(blocks)
+    options.set_write_buffer_size(_MEMTABLE)
+    options.set_memtable_prefix_bloom_ratio(0.05)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_keep_log_file_num(3)
+    return options
+
+
+class Store:
+    """Never holds what Kafka has not committed. Found damaged, it is rebuilt."""
+
+    def __init__(self, data_dir: Path, layout: Layout) -> None:
+        data_dir.mkdir(parents=True, exist_ok=True)
+        self._lock_file = (data_dir / "worker.lock").open("w")
+        try:
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(f"Another worker is using {data_dir}. Give each its own SOMGATE_DATA_DIR.") from None
+        self._folder = data_dir / "rocksdb"
+        self._damage_mark = data_dir / "rebuild"
+        self._layout = layout
+        self._writing = threading.Lock()
+        self._unlogged: Any = rocksdict.WriteOptions()
+        self._unlogged.disable_wal = True  # the changelog is the write-ahead log
+        self._db: Any = None
+        if reason := self._open():
+            self.rebuild(reason)
+
+    def _open(self) -> str | None:
+        """Why the store on disk cannot be used, if it cannot."""
+        if self._damage_mark.exists():
+            return "it was found damaged"
+        try:
+            self._db = rocksdict.Rdict(str(self._folder), _options())
+            stored = self._db.get(ORIGIN)
+            origin = None if stored is None else entries.decode_origin(stored)
+        except Exception as error:  # rocksdict raises nothing narrower
+            return f"it cannot be opened: {error}"
+        if origin is None:
+            self._mark_origin()
+            return None
+        if origin.format != entries.FORMAT:
+            return f"it has format {origin.format}"
+        if origin.changelog_id != self._layout.changelog_id:
+            return "it is from another cluster or changelog"
+        if now_ms() - origin.current_at > self._layout.tombstone_ms:
+            return "it is older than the changelog's tombstones"
+        return None
+
+    def rebuild(self, reason: str) -> None:
+        """Empty the store. The next take-over fills it from the changelog."""
+        log.warning("Rebuilding the local store", extra=fields(reason=reason))
+        self._damage_mark.touch()
+        self._db = None  # closes it
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._db = rocksdict.Rdict(str(self._folder), _options())
+        self._mark_origin()
+        self._damage_mark.unlink()
+
+    def _mark_origin(self) -> None:
+        self._db[ORIGIN] = self._origin()
+
+    def _origin(self) -> bytes:
+        return entries.encode(Origin(entries.FORMAT, self._layout.changelog_id, now_ms()))
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            return self._db.get(key)  # type: ignore[no-any-return]
+        except Exception as error:
+            self._damaged(error)
+
+    def applied(self, partition: int) -> int:
+        return int(self.get(partition_key(APPLIED, partition)) or 0)
+
+    def packs_before(self, partition: int, at: int, after: bytes, most: int) -> list[bytes]:
+        """Keys of the partition's id packs older than `at`, oldest first, from behind the key `after`."""
+        bounds = rocksdict.ReadOptions()
+        bounds.set_iterate_upper_bound(end := entries.pack_key(partition, at))
+        keys: list[bytes] = []
+        try:
+            cursor = self._db.iter(bounds)
+            cursor.seek(max(after + b"\0", partition_key(ID_PACK, partition)))
+            while cursor.valid() and len(keys) < most and (key := cursor.key()) < end:
+                keys.append(key)
+                cursor.next()
+            cursor.status()
+        except Exception as error:
+            self._damaged(error)
+        return keys
+
+    def apply(self, changes: Changes, applied: Mapping[int, int], ids: Mapping[bytes, bytes] | None = None) -> None:
+        """Write changelog entries and the offsets that they reach, atomically.
+
+        The committer passes the `ids` of its packs. For replayed packs they are worked out here.
+        """
+        with self._writing:
+            try:
+                batch = rocksdict.WriteBatch(raw_mode=True)
+                put = batch.put
+                for key, value in changes.items():
+                    if value is not None:
+                        put(key, value)
+                    else:
+                        batch.delete(key)
+                        for expired in self._ids_only_in(key):
+                            batch.delete(expired)
+                for key, value in (self._newest_ids(changes) if ids is None else ids).items():
+                    put(key, value)
+                for partition, offset in applied.items():
+                    put(partition_key(APPLIED, partition), b"%d" % offset)
+                put(ORIGIN, self._origin())
+                self._db.write(batch, self._unlogged)
+            except Exception as error:
+                self._damaged(error)
+
+    def _ids_only_in(self, pack_key: bytes) -> list[bytes]:
+        """An id may have been accepted anew since it expired, and then it stays."""
+        if (stored := self._db.get(pack_key)) is None:
+            return []
+        pack = entries.decode_pack(stored)
+        return [key for key, held in zip(pack, self._db.get(list(pack)), strict=True) if held == pack[key]]
+
+    def _newest_ids(self, changes: Changes) -> dict[bytes, bytes]:
+        """Partitions replay in any order, so an expired use of an id can arrive after a later one."""
+        ids: dict[bytes, bytes] = {}
+        for key, value in changes.items():
+            if value is not None and key.startswith(ID_PACK):
+                pack = entries.decode_pack(value)
+                for again in pack.keys() & ids.keys():
+                    pack[again] = max(pack[again], ids[again], key=_time_of)
+                ids |= pack
+        for key, held in zip(ids, self._db.get(list(ids)), strict=True):
+            if held is not None:
+                ids[key] = max(ids[key], held, key=_time_of)
+        return ids
+
+    def _damaged(self, error: Exception) -> NoReturn:
+        try:
+            self._damage_mark.touch()
+        finally:
+            exit_now("The local store failed, and will be rebuilt at the next start", error)
+
+    def close(self) -> None:
+        self._db.close()
+        self._lock_file.close()
+
+
+def _time_of(id_value: bytes) -> int:
+    return split_id_value(id_value)[1]

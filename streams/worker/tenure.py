@@ -1,0 +1,91 @@
+"""One assignment's work, from the end of its take-over to the next rebalance."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Set
+from dataclasses import dataclass
+
+from streams.attestation import Kind, Notary
+from streams.gateway.stages import Candidate
+from streams.kafka import AdminClient, Producer
+from streams.settings import WorkerSettings
+from streams.topics import Layout
+from streams.worker.admission import Admission, Request
+from streams.worker.batch import Buffer
+from streams.worker.claims import Claims, Stake
+from streams.worker.commit import Committer
+from streams.worker.feed import Feed, Fetch
+from streams.worker.ledger import TableLedger, Tables
+from streams.worker.outcomes import Outcomes
+from streams.worker.takeover import Holding
+
+
+@dataclass
+class Equipment:
+    """What a worker keeps from one assignment to the next."""
+
+    settings: WorkerSettings
+    layout: Layout
+    admin: AdminClient
+    replies: Producer
+    notary: Notary
+    admission: Admission
+    buffer: Buffer
+    tables: Tables
+
+
+class Tenure:
+    def __init__(self, kit: Equipment, holding: Holding) -> None:
+        settings, layout = kit.settings, kit.layout
+        starts = {partition: progress.next for partition, progress in holding.progress.items()}
+        self._holding = holding
+        self._admission = kit.admission
+        self._ledger = TableLedger(kit.tables, kit.buffer, layout.partitions, int(settings.id_retention_seconds * 1000))
+        self._outcomes = Outcomes(layout, kit.buffer, self._ledger, kit.notary, settings.max_message_bytes)
+        self._feed = Feed(settings, layout.topics.intake, starts, kit.admin)
+        self._judged = asyncio.Event()
+        self._closed = False
+        self.committer = Committer(kit.buffer, holding.writer, kit.replies, layout.topics.replies)
+        self.committer.committed |= starts
+
+    async def pump(self, deliver: Callable[[Fetch], Awaitable[None]]) -> None:
+        """Hand the agent one fetch at a time. Faust drops an event only in a rebalance, which ends the tenure."""
+        while True:
+            await self.committer.room()
+            if fetch := await self._feed.fetch():
+                self._judged.clear()
+                await deliver(fetch)
+                await self._judged.wait()
+
+    async def judge(self, fetch: Fetch) -> None:
+        admitted = {partition: await self._admission.admit(partition, got.records) for partition, got in fetch.items()}
+        if self._holding.claims and not self._closed:
+            self._ledger.contended_ids = await self._claim(self._holding.claims, admitted)
+        if self._closed:  # the next owner reads these records again
+            return
+        with self.committer.lock:
+            for partition, requests in admitted.items():
+                self._outcomes.settle(partition, fetch[partition], requests, self._holding.progress[partition])
+            self.committer.lock.notify()
+        self._judged.set()
+
+    async def _claim(self, claims: Claims, admitted: dict[int, list[Request]]) -> Set[bytes]:
+        stakes, wanted = [], set()
+        for partition, requests in admitted.items():
+            ids = []
+            for request in requests:
+                message = request.examined
+                if isinstance(message, Candidate) and self._outcomes.home_of(message)[1] == partition:
+                    wanted.add(message.id_key)
+                    if request.attestation is None or request.attestation.kind is Kind.PUBLISH:
+                        ids.append(message.id_key)
+            if ids:
+                stakes.append(Stake(partition, self._holding.epochs[partition], requests[-1].offset, ids))
+        return await claims.claim(stakes, wanted) if wanted else wanted
+
+    async def close(self) -> None:
+        """Commit what has been judged. Call it once `pump` has been cancelled."""
+        self._closed = True
+        if claims := self._holding.claims:
+            claims.abandon()
+        await self.committer.close()
+        await asyncio.gather(*(asyncio.to_thread(part.close) for part in (self._feed, claims) if part))
