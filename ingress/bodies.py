@@ -1,0 +1,83 @@
+"""Reads request bodies within bounds of size, time and memory."""
+
+import asyncio
+import zlib
+from contextlib import suppress
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from ingress.limits import Budget, Lease
+from streams.gateway.stages import too_large
+from streams.gateway.verdict import RefusalError, quote, refusal
+from streams.records import OVERSIZED_EXCERPT
+
+_ANY_ZLIB_HEADER = zlib.MAX_WBITS | 32
+_EXCERPT_SECONDS = 0.2
+_BROKEN = (ConnectionError, web.RequestPayloadError, HttpProcessingError)
+
+
+class TooLargeError(RefusalError):
+    def __init__(self, limit: int, start: bytes) -> None:
+        super().__init__(too_large(limit))
+        self.start = start[:OVERSIZED_EXCERPT]
+
+
+class Bodies:
+    def __init__(self, most_at_once: int, timeout: float) -> None:
+        self._readers = Budget(most_at_once, "bodies being read")
+        self._timeout = timeout
+
+    async def read(self, request: web.Request, limit: int, lease: Lease, patience: int = 1) -> bytes:
+        """The decompressed body. Neither reads nor inflates much past `limit`. Raises RefusalError."""
+        encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
+        if encoding not in ("identity", "", "gzip", "x-gzip", "deflate"):
+            raise refusal("request.invalid", f"The Content-Encoding {quote(encoding)} is not gzip or deflate.")
+        plain = encoding in ("identity", "")
+        try:
+            if plain and request.content.is_eof():
+                body = request.content.read_nowait() if request.body_exists else b""
+                if len(body) > limit:
+                    raise TooLargeError(limit, body)
+                lease.grow_to(len(body))
+                return body
+            with Lease(self._readers) as reader:
+                reader.grow_to(1)
+                if plain and (request.content_length or 0) > limit:
+                    raise TooLargeError(limit, await _first_bytes(request))
+                async with asyncio.timeout(self._timeout * patience):
+                    return await _read(request, limit, lease, plain)
+        except TimeoutError:
+            raise refusal("bus.overloaded", f"The body took over {self._timeout * patience:g} s to arrive.") from None
+        except zlib.error as error:
+            raise refusal("request.invalid", f"The body is not valid {encoding}: {error}.") from None
+        except _BROKEN:
+            raise refusal("request.invalid", "The body broke off, or its chunks are malformed.") from None
+
+
+async def _first_bytes(request: web.Request) -> bytes:
+    with suppress(TimeoutError):
+        return await asyncio.wait_for(request.content.readany(), _EXCERPT_SECONDS)
+    return b""
+
+
+async def _read(request: web.Request, limit: int, lease: Lease, plain: bool) -> bytes:
+    parts: list[bytes] = []
+    size = 0
+    inflater = zlib.decompressobj(_ANY_ZLIB_HEADER)
+    while data := await request.content.readany():
+        while data:
+            if plain:
+                part, data = data, b""
+            else:
+                if inflater.eof:  # gzip may have several members
+                    inflater = zlib.decompressobj(_ANY_ZLIB_HEADER)
+                part, data = inflater.decompress(data, limit + 1 - size), inflater.unused_data
+            parts.append(part)
+            size += len(part)
+            if size > limit or request.content.total_bytes > 2 * limit + (1 << 20):
+                raise TooLargeError(limit, b"".join(parts[:OVERSIZED_EXCERPT]))
+            lease.grow_to(size)
+    if not plain and parts and not inflater.eof:
+        raise zlib.error("it ends too soon")
+    return b"".join(parts)

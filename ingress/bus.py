@@ -1,0 +1,164 @@
+"""Writes requests to the intake topic, and waits for the workers' replies."""
+
+import asyncio
+import secrets
+import threading
+import time
+from typing import Any
+
+import msgspec
+
+from ingress import metrics
+from ingress.settings import IngressSettings
+from streams import kafka
+from streams.attestation import HEADER, Attestation, Kind, Notary, ReplyTo
+from streams.clock import now_ms
+from streams.gateway.verdict import refuse
+from streams.kafka import KafkaException, partition_of
+from streams.logs import exit_now, fields, log
+from streams.records import Reply, reply_of, unpack_replies
+from streams.topics import Layout
+
+_SWEEP_SECONDS = 0.05
+_BUSY_FROM = 8  # waiting messages
+_GATHER_MS = 5
+
+
+class _Waiting(msgspec.Struct, gc=False):
+    future: asyncio.Future[Reply]
+    deadline: float
+    ticket: int
+    written: bool = False
+
+    def delivered(self, error: Any, _: Any) -> None:
+        self.written = error is None
+        if error is not None:
+            self.fail("bus.publish_failed", f"Kafka did not take the message ({error.name()}).")
+
+    def fail(self, rule_id: str, what: str) -> None:
+        if not self.future.done():
+            self.future.set_result(reply_of(self.ticket, refuse(rule_id, what)))
+
+
+class _Lane:
+    """A producer. Its records keep their order on a partition, which its attestations' serials rely on."""
+
+    def __init__(self, settings: IngressSettings, topic: str, linger_ms: int) -> None:
+        self.name = secrets.token_urlsafe(8)
+        config = {
+            "enable.idempotence": True,
+            "linger.ms": linger_ms,
+            "retry.backoff.ms": 20,
+            "message.timeout.ms": max(100, int(settings.verdict_wait_seconds * 1000)),
+            "queue.buffering.max.kbytes": (settings.max_buffered_bytes + settings.max_bulk_bytes) >> 10 or 1024,
+        }
+        self.producer: Any = kafka.producer(settings, config)
+        self.producer.list_topics(topic, kafka.TIMEOUT)
+
+
+class Bus:
+    def __init__(self, settings: IngressSettings, layout: Layout, loop: asyncio.AbstractEventLoop) -> None:
+        """Blocks. Raises KafkaException."""
+        self.partitions = layout.partitions
+        self._settings = settings
+        self._intake = layout.topics.intake
+        self._loop = loop
+        self._notary = Notary(settings.keys, settings.environment)
+        # A lone message leaves at once. Under load, messages gather so that the broker gets fewer requests.
+        self._prompt = _Lane(settings, self._intake, 0)
+        self._gathering = _Lane(settings, self._intake, _GATHER_MS)
+        self._ticket = 0
+        self._waiting: dict[int, _Waiting] = {}  # oldest first
+        self._closing = False
+        metrics.WAITING.set_function(self._waiting.__len__)
+
+        # Each ingress reads one partition of the replies, so it seldom fetches another's.
+        self._reply_to = ReplyTo(self._prompt.name, secrets.randbelow(layout.reply_partitions))
+        topic, partition = layout.topics.replies, self._reply_to.partition
+        end = kafka.offsets(kafka.admin(settings), topic, [partition])[partition]
+        self._replies = kafka.reader(settings, {"isolation.level": "read_uncommitted"})
+        self._replies.assign([kafka.TopicPartition(topic, partition, end)])
+        self._listener = threading.Thread(target=self._listen, name="replies", daemon=True)
+        self._listener.start()
+        loop.call_soon_threadsafe(self._sweep)
+
+    def ask(
+        self,
+        kind: Kind,
+        workspace: str,
+        producer: str,
+        body: bytes,
+        key: bytes | None,
+        traceparent: str | None = None,
+        *,
+        partition: int | None = None,
+        in_bulk: bool = False,
+    ) -> asyncio.Future[Reply]:
+        """Always resolves within the wait, with a 503 at worst. A bulk's messages keep their order."""
+        self._ticket = ticket = self._ticket + 1
+        waiting = _Waiting(self._loop.create_future(), time.monotonic() + self._settings.verdict_wait_seconds, ticket)
+        if len(self._waiting) >= self._settings.max_waiting:
+            waiting.fail("bus.overloaded", f"{len(self._waiting):,} messages are waiting for verdicts already.")
+            return waiting.future
+        if partition is None:
+            partition = ticket % self.partitions if key is None else partition_of(key, self.partitions)
+        lane = self._gathering if in_bulk or len(self._waiting) >= _BUSY_FROM else self._prompt
+        attestation = Attestation(
+            kind, partition, lane.name, ticket, now_ms(), workspace, producer, traceparent, self._reply_to, ticket
+        )
+        headers = [(HEADER, self._notary.sign(attestation, body))]
+        try:
+            lane.producer.produce(self._intake, body, key, partition, waiting.delivered, headers=headers)
+        except (BufferError, KafkaException) as error:
+            if isinstance(error, KafkaException) and error.args[0].fatal():
+                exit_now("The intake producer cannot go on", error)
+            waiting.fail("bus.publish_failed", "Kafka is not taking messages.")
+        else:
+            self._waiting[ticket] = waiting
+        return waiting.future
+
+    def _listen(self) -> None:
+        me = self._reply_to.ingress.encode()
+        try:
+            while not self._closing:
+                record = self._replies.poll(0.2)
+                if record is not None and record.error() is None and record.key() == me:
+                    self._loop.call_soon_threadsafe(self._resolve, record.value())
+        except BaseException as error:
+            exit_now("Reading replies failed", error)
+
+    def _resolve(self, pack: bytes | None) -> None:
+        try:
+            replies = unpack_replies(pack or b"")
+        except (ValueError, RecursionError) as error:
+            log.error("Ignored an unreadable reply", extra=fields(cause=str(error)))
+            return
+        for reply in replies:
+            if (waiting := self._waiting.pop(reply.ticket, None)) and not waiting.future.done():
+                waiting.future.set_result(reply)
+
+    def _sweep(self) -> None:
+        """One timer serves all deadlines, and Kafka's delivery reports."""
+        self._loop.call_later(_SWEEP_SECONDS, self._sweep)
+        try:
+            self._prompt.producer.poll(0)
+            self._gathering.producer.poll(0)
+        except KafkaException as error:
+            exit_now("The intake producer cannot go on", error)
+        now, overdue = time.monotonic(), []
+        for waiting in self._waiting.values():
+            if waiting.deadline > now:
+                break
+            overdue.append(waiting)
+        for waiting in overdue:
+            del self._waiting[waiting.ticket]
+            wait = f"{self._settings.verdict_wait_seconds:g} s"
+            if waiting.written:
+                waiting.fail("message.in_flight", f"The message is on the intake topic, with no verdict after {wait}.")
+            else:
+                waiting.fail("bus.publish_failed", f"Kafka did not acknowledge the message within {wait}.")
+
+    def close(self) -> None:
+        self._closing = True
+        self._listener.join()
+        self._replies.close()

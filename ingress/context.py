@@ -1,0 +1,87 @@
+"""What the routes share."""
+
+import asyncio
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from ingress import metrics
+from ingress.bodies import Bodies
+from ingress.bus import Bus
+from ingress.firewall import Firewall
+from ingress.limits import Budget, Lease, RateLimiter
+from ingress.refusals import RefusalLog
+from ingress.settings import IngressSettings
+from streams import topics
+from streams.gateway.document import strip_bom
+from streams.gateway.verdict import refusal
+from streams.registry.identity import Identities
+from streams.registry.model import Connection
+from streams.registry.tokens import Tokens
+from streams.registry.view import Registry
+
+SMALL_BODY = 65_536
+
+T = TypeVar("T")
+
+
+class Context:
+    bus: Bus  # these two exist once `connected`
+    refusals: RefusalLog
+
+    def __init__(self, settings: IngressSettings) -> None:
+        self.settings = settings
+        self.connected = False
+        self.registry = Registry(settings)
+        self.tokens = Tokens(settings)
+        self.identities = Identities(self.registry, self.tokens)
+        self.firewall = Firewall(settings.allow, settings.deny, settings.trusted_proxies)
+        self.rates = RateLimiter()
+        self.bodies = Bodies(settings.max_waiting, settings.body_timeout_seconds)
+        self.message_bytes = Budget(settings.max_buffered_bytes, "bytes of messages")
+        self.bulk_bytes = Budget(settings.max_bulk_bytes, "bytes of bulk requests")
+        metrics.BUFFERED.labels("message").set_function(lambda: self.message_bytes.used)
+        metrics.BUFFERED.labels("bulk").set_function(lambda: self.bulk_bytes.used)
+
+    def connect(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Blocks for a while. Raises SetupError, KafkaException or RefusalError."""
+        layout = topics.ensure(self.settings, patience=2)
+        self.registry.start()
+        self.refusals = RefusalLog(self.settings, layout.topics.refused)
+        self.bus = Bus(self.settings, layout, loop)
+        self.connected = True
+
+    def require_connected(self) -> None:
+        if not self.connected:
+            raise refusal("registry.unavailable", "The ingress has not yet loaded the connections from Kafka.")
+
+    def client_address(self, request: web.Request) -> str:
+        return self.firewall.client(request.remote or "", request.headers.getall("X-Forwarded-For", ()))
+
+    def spend_rate(self, connection: Connection, cost: int = 1) -> None:
+        rate = connection.rate_limit or self.settings.connection_rate_limit
+        self.rates.spend(connection.client_id, rate, cost)
+
+    async def small_body(self, request: web.Request) -> bytes:
+        """The body of any route that does not take messages. Raises RefusalError."""
+        with Lease(self.message_bytes) as lease:
+            return await self.bodies.read(request, SMALL_BODY, lease)
+
+    async def json_body(self, request: web.Request, shape: type[T]) -> T:
+        """Raises RefusalError."""
+        body = strip_bom(await self.small_body(request))
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (ValueError, RecursionError) as error:
+            cause = str(error).encode(errors="replace").decode()[:300]
+            raise refusal("request.invalid", f"The body does not fit this route: {cause}.") from None
+
+    def close(self) -> None:
+        if self.connected:
+            self.refusals.close()
+            self.bus.close()
+            self.registry.close()
+
+
+CONTEXT = web.AppKey("context", Context)

@@ -1,0 +1,70 @@
+"""Rate limits and memory budgets. Each ingress counts for itself."""
+
+import math
+import time
+from collections.abc import Callable
+
+from streams.gateway.verdict import refusal
+
+_MOST_BUCKETS = 100_000
+
+
+class RateLimiter:
+    """Token buckets that hold one second's worth. A full one admits any bulk, and goes into debt."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._full_at: dict[str, float] = {}
+
+    def wait(self, name: str, rate: float, cost: int = 1) -> float:
+        """Seconds until `cost` can be spent. Zero means that it has been."""
+        now = self._clock()
+        owed = max(0.0, self._full_at.get(name, now) - now)
+        if owed and (wait := min(owed, owed + cost / rate - 1)) > 1e-9:
+            return wait
+        if len(self._full_at) >= _MOST_BUCKETS:
+            owing = [(other, at) for other, at in self._full_at.items() if at > now]
+            self._full_at = dict(owing[-_MOST_BUCKETS // 2 :])
+        self._full_at[name] = now + owed + cost / rate
+        return 0
+
+    def spend(self, name: str, rate: float, cost: int = 1) -> None:
+        """Raises RefusalError."""
+        if wait := self.wait(name, rate, cost):
+            raise refusal("rate.limited", f"{name} is over its limit of {rate:g} a second.", math.ceil(wait))
+
+    def refund(self, name: str, rate: float, cost: int = 1) -> None:
+        if name in self._full_at:
+            self._full_at[name] -= cost / rate
+
+
+class Budget:
+    def __init__(self, limit: int, what: str) -> None:
+        self.limit = limit
+        self.used = 0
+        self.what = what
+
+
+class Lease:
+    """A share of a budget, given back at the end of a `with` block."""
+
+    __slots__ = ("_budget", "_held")
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._held = 0
+
+    def grow_to(self, amount: int) -> None:
+        """Raises RefusalError."""
+        budget, more = self._budget, amount - self._held
+        if more > 0:
+            if budget.used + more > budget.limit:
+                raise refusal("bus.overloaded", f"The ingress is at its limit of {budget.limit:,} {budget.what}.")
+            budget.used += more
+            self._held = amount
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._budget.used -= self._held

@@ -1,0 +1,36 @@
+"""The ingress's Prometheus metrics."""
+
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from streams.metrics import LATENCY_BUCKETS
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+_VERDICTS = Counter(
+    "somgate_ingress_verdicts_total",
+    "Answers to publishes and bulk events, and refusals of any other request.",
+    ["workspace", "status", "rule"],
+    registry=REGISTRY,
+)
+UNRECORDED = Counter(
+    "somgate_ingress_unrecorded_refusals_total",
+    "Refusals with no record of their own on the refused topic: left out by sampling, or failed to write.",
+    ["rule", "why"],
+    registry=REGISTRY,
+)
+LATENCY = Histogram(
+    "somgate_ingress_latency_seconds",
+    "From a publish's intake write to its verdict.",
+    buckets=LATENCY_BUCKETS,
+    registry=REGISTRY,
+)
+WAITING = Gauge("somgate_ingress_waiting", "Messages waiting for a verdict.", registry=REGISTRY)
+BUFFERED = Gauge("somgate_ingress_buffered_bytes", "Request bodies held in memory.", ["kind"], registry=REGISTRY)
+
+
+@cache
+def verdicts(workspace: str, status: int, rule: str) -> Counter:
+    return _VERDICTS.labels(workspace, status, rule)

@@ -1,0 +1,97 @@
+"""Publishing one message, and the dry run."""
+
+import logging
+import time
+
+from aiohttp import web
+
+from ingress import access, metrics
+from ingress.bodies import TooLargeError
+from ingress.context import CONTEXT, Context
+from ingress.limits import Lease
+from ingress.responses import refused_response, reply_response
+from streams.attestation import Kind
+from streams.clock import now_ms
+from streams.gateway.document import strip_bom
+from streams.gateway.keys import skim_key
+from streams.gateway.verdict import RefusalError, Refused
+from streams.logs import fields, log
+from streams.records import Arrival, Reply, traceparent_in
+from streams.registry.identity import StandingError
+from streams.registry.model import Connection
+
+routes = web.RouteTableDef()
+
+
+@routes.post("/v1/tenants/{tenant}/messages", name="publish")
+@routes.post("/v1/jwt/messages", name="publish_by_token")
+async def publish(request: web.Request) -> web.Response:
+    context, body, connection = request.app[CONTEXT], None, None
+    with Lease(context.message_bytes) as lease:
+        try:
+            body = await context.bodies.read(request, context.settings.max_message_bytes, lease)
+            connection = await access.producer(context, request)
+            context.spend_rate(connection)
+            access.require_tenant(request, connection)
+        except RefusalError as error:
+            return await turn_away(context, request, error, body, connection)
+        began = time.perf_counter()
+        reply = await _ask(context, request, Kind.PUBLISH, connection, body)
+    metrics.LATENCY.observe(time.perf_counter() - began)
+    count(connection, reply)
+    return reply_response(reply)
+
+
+@routes.post("/v1/tenants/{tenant}/validate", name="validate")
+async def validate(request: web.Request) -> web.Response:
+    context = request.app[CONTEXT]
+    with Lease(context.message_bytes) as lease:
+        body = await context.bodies.read(request, context.settings.max_message_bytes, lease)
+        connection = await access.producer(context, request)
+        context.spend_rate(connection)
+        access.require_tenant(request, connection)
+        return reply_response(await _ask(context, request, Kind.VALIDATE, connection, body))
+
+
+async def _ask(context: Context, request: web.Request, kind: Kind, connection: Connection, body: bytes) -> Reply:
+    key = skim_key(strip_bom(body))
+    return await context.bus.ask(kind, connection.workspace, connection.client_id, body, key, traceparent_of(request))
+
+
+def traceparent_of(request: web.Request) -> str | None:
+    return traceparent_in(request.headers.get("traceparent"))
+
+
+def count(connection: Connection, reply: Reply) -> None:
+    metrics.verdicts(connection.workspace, reply.status, reply.rule).inc()
+    if log.isEnabledFor(logging.DEBUG):
+        who = {"workspace": connection.workspace, "producer": connection.client_id}
+        log.debug("Answered", extra=fields(status=reply.status, rule=reply.rule, **who))
+
+
+async def turn_away(
+    context: Context, request: web.Request, error: RefusalError, body: bytes | None, connection: Connection | None
+) -> web.Response:
+    """Answer and record a refusal that the ingress makes itself."""
+    if isinstance(error, TooLargeError):
+        body = error.start
+    if isinstance(error, StandingError):
+        connection = error.connection
+    limited = False
+    if connection is None and error.refused.status_code in (400, 413):
+        try:  # size comes before identity, but an auditor wants to know who it was
+            connection = await access.producer(context, request)
+            context.spend_rate(connection)
+        except RefusalError:
+            limited = True
+    record(context, request, error.refused, body, None if limited else connection)
+    metrics.verdicts(connection.workspace if connection else "", error.refused.status_code, error.refused.rule).inc()
+    return refused_response(error.refused)
+
+
+def record(
+    context: Context, request: web.Request, refused: Refused, body: bytes | None, connection: Connection | None
+) -> None:
+    if context.connected:
+        who = (connection.workspace, connection.client_id) if connection else (None, None)
+        context.refusals.record(refused, Arrival("http", now_ms(), None, traceparent_of(request), *who), body)

@@ -1,0 +1,25 @@
+"""The ingress's own settings."""
+
+from typing import Annotated
+
+from pydantic import Field, IPvAnyNetwork
+from pydantic_settings import NoDecode
+
+from streams.settings import BusSettings, CommaList, Secret
+
+Networks = Annotated[list[IPvAnyNetwork], NoDecode, CommaList]
+
+
+class IngressSettings(BusSettings):
+    port: int = Field(8080, ge=0, le=65535, description="The port to listen on.")
+    admin_token: Secret = Field(description="The bearer token of the bus's admin. 32 characters or more.")
+    verdict_wait_seconds: float = Field(8, gt=0, description="How long a request waits for its verdict.")
+    allow: Networks = Field([], description="CIDR ranges that may connect, comma-separated. Empty: all.")
+    deny: Networks = Field([], description="CIDR ranges that may not connect. It wins over the allow list.")
+    trusted_proxies: Networks = Field([], description="CIDR ranges whose X-Forwarded-For is believed.")
+    address_rate_limit: float = Field(20_000, gt=0, description="Requests or bulk events a second, per address.")
+    connection_rate_limit: float = Field(10_000, gt=0, description="The same per connection, unless it has its own.")
+    max_waiting: int = Field(4096, ge=1, description="Messages that may wait for a verdict, and bodies being read.")
+    max_buffered_bytes: int = Field(64 << 20, ge=1, description="Bytes held for single messages, in all.")
+    max_bulk_bytes: int = Field(96 << 20, ge=1, description="Bytes held for bulk requests, in all.")
+    body_timeout_seconds: float = Field(10, gt=0, description="How long a body may take. A bulk gets six times this.")
