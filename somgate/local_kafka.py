@@ -71,7 +71,7 @@ class LocalKafka:
             **(properties or {}),
         }
 
-    def start(self) -> None:
+    def start(self) -> Process:
         """Launch the node, formatting its storage the first time. Does not wait for it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         config = self.folder / "server.properties"
@@ -85,6 +85,7 @@ class LocalKafka:
             if done.returncode:
                 raise StartError(f"Kafka could not format {self.folder}:\n{done.stdout}{done.stderr}")
         self.process = processes.spawn([*jvm, "kafka.Kafka", str(config)], self.log)
+        return self.process
 
     def wait(self, timeout: float = 90) -> None:
         """Block until the node takes connections. Raises StartError."""

@@ -1,0 +1,3 @@
+from somgate.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `somgate` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+
+import sys
+
+import typer
+
+from schemas import PackError
+from somgate import check, explain, manage, publish, roles, tail, up
+from somgate.display import printable
+from somgate.processes import StartError
+from streams.gateway.rules import rule_for
+from streams.gateway.verdict import RefusalError
+
+app = typer.Typer(
+    help="A gateway for SOM 1.0 newsroom messages on Apache Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, and so secrets
+)
+for command in (up.up, roles.ingress, roles.worker, check.check, publish.publish, tail.tail, explain.explain):
+    app.command()(command)
+app.add_typer(manage.workspace, name="workspace")
+app.add_typer(manage.connection, name="connection")
+
+
+def main() -> None:
+    try:
+        app(prog_name="somgate")
+    except RefusalError as error:
+        # The rule's advice is for HTTP clients.
+        sys.exit(f"somgate: {printable(error.refused.message.removesuffix(rule_for(error.refused.rule).fix).strip())}")
+    except (StartError, PackError) as error:
+        sys.exit(f"somgate: {error}")

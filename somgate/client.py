@@ -1,0 +1,55 @@
+"""A small HTTP client for the commands."""
+
+import json
+import time
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlencode, urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+from somgate.processes import LOOPBACK, StartError
+
+_ATTEMPTS = 4
+_LONGEST_PAUSE = 10
+
+
+def call(url: str, body: bytes | None = None, token: str | None = None, timeout: float = 15) -> tuple[int, Any]:
+    """The status and the JSON body. POST if there is a body. Raises StartError if no somgate answers."""
+    try:
+        request = Request(url, body, {"Authorization": f"Bearer {token}"} if token else {})
+        opener = build_opener(ProxyHandler({} if urlsplit(url).hostname == LOOPBACK else None))
+        try:
+            response = opener.open(request, timeout=timeout)
+        except HTTPError as error:
+            response = error
+        with response:
+            return response.status, json.load(response)
+    except (OSError, ValueError, HTTPException) as error:
+        raise StartError(f"No somgate answered at {url}: {getattr(error, 'reason', error)}") from None
+
+
+class Client:
+    def __init__(self, url: str, client_id: str, secret: str) -> None:
+        self.url = url.rstrip("/")
+        self._form = urlencode({"grant_type": "client_credentials", "client_id": client_id, "client_secret": secret})
+        self._token = ""
+        self._renew_at = float("-inf")
+
+    def token(self) -> str:
+        if time.monotonic() >= self._renew_at:
+            status, answer = call(f"{self.url}/v1/oauth/token", self._form.encode())
+            if status != 200:
+                raise StartError(f"No token was issued: {answer.get('error_description', status)}")
+            self._token, self._renew_at = answer["access_token"], time.monotonic() + answer["expires_in"] / 2
+        return self._token
+
+    def publish(self, body: bytes, path: str = "/v1/jwt/messages") -> tuple[int, dict[str, Any]]:
+        """Sends the same bytes again after a 429 or a 5xx, a few times."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            status, verdict = call(self.url + path, body, self.token())
+            pause = verdict.get("retry_after")
+            if not attempts_left or pause is None or pause > _LONGEST_PAUSE:
+                break
+            time.sleep(pause)
+        return status, verdict

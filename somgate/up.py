@@ -1,0 +1,30 @@
+"""`somgate up`."""
+
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from somgate.target import DEFAULT_DATA_DIR, explained_setup
+
+
+def up(
+    data_dir: Annotated[Path, typer.Option(help="Where everything is kept.")] = DEFAULT_DATA_DIR,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The HTTP port. 0 picks a free one.")] = 8080,
+    kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this cluster, and start none.")] = None,
+    workers: Annotated[int, typer.Option(min=1, max=64)] = 1,
+    demo: Annotated[bool, typer.Option("--demo", help="Play a story through the bus, then keep serving.")] = False,
+) -> None:
+    """Run the whole bus on loopback until interrupted."""
+    from somgate.local_bus import LocalBus, stop_on_signals
+
+    stop_on_signals()
+    with explained_setup(), suppress(KeyboardInterrupt), closing(LocalBus(data_dir, port, kafka, workers)) as bus:
+        bus.start()
+        if demo:
+            from somgate.demo import play
+
+            play(bus)
+        print(bus.summary(), flush=True)
+        bus.supervise()

@@ -1,0 +1,44 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from somgate.local_kafka import LocalKafka
+from tests.harness import Bus
+
+
+@pytest.fixture(scope="session")
+def kafka_address(tmp_path_factory):
+    """A real broker. TEST_KAFKA names a running one, to save its start while developing."""
+    if address := os.environ.get("TEST_KAFKA"):
+        yield address
+    else:
+        with LocalKafka(tmp_path_factory.mktemp("kafka")) as node:
+            yield node.address
+
+
+@pytest.fixture(scope="session")
+def bus(kafka_address, tmp_path_factory):
+    """One ingress and one worker with default settings, shared by all tests that disturb neither."""
+    with Bus(kafka_address, tmp_path_factory.mktemp("bus")) as shared:
+        yield shared.start()
+
+
+@pytest.fixture(scope="session")
+def regular(bus):
+    """A producer with every grant. Its workspace is shared, so tests use new stories and ids."""
+    return bus.connect()
+
+
+@pytest.fixture
+def client(bus):
+    """A producer with every grant, alone in a new workspace."""
+    return bus.connect()
+
+
+@pytest.fixture
+def new_bus(kafka_address, tmp_path):
+    """Makes buses with their own topics and settings, and no processes yet."""
+    with ExitStack() as stack:
+        folders = (tmp_path / f"bus-{number}" for number in range(100))
+        yield lambda **settings: stack.enter_context(Bus(kafka_address, next(folders), **settings))

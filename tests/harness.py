@@ -1,0 +1,283 @@
+"""Runs somgate's real processes against a real Kafka, and talks to them as users do."""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import sys
+import time
+from functools import cached_property
+from urllib.parse import quote
+from uuid import uuid4
+
+import confluent_kafka
+import requests
+
+from somgate import processes, topic_reader
+from streams import kafka, topics
+from streams.registry.changes import Changes
+from streams.registry.view import Registry
+from streams.settings import BusSettings
+from tests.messages import encode
+
+SOMGATE = (sys.executable, "-m", "somgate")
+
+
+def until(condition, what, timeout=60, pause=0.05):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(pause)
+    return value
+
+
+def environment(**settings):
+    """This process's environment, with exactly these SOMGATE_* settings."""
+    others = {name: value for name, value in os.environ.items() if not name.startswith("SOMGATE_")}
+    return others | {f"SOMGATE_{name.upper()}": str(value) for name, value in settings.items() if value is not None}
+
+
+class Role:
+    """An ingress or a worker. Change `settings` or `command` between starts."""
+
+    def __init__(self, role, folder, settings):
+        self.folder = folder
+        self.log = folder / "output.log"
+        self.port = processes.free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.command = [*SOMGATE, role]
+        self.settings = settings | {"data_dir": folder, "port" if role == "ingress" else "worker_port": self.port}
+        self.process = None
+
+    def start(self):
+        self.process = processes.spawn(self.command, self.log, environment(**self.settings))
+        return self
+
+    @property
+    def alive(self):
+        return self.process is not None and self.process.poll() is None
+
+    def ready(self):
+        assert self.alive, f"it has exited:\n{processes.last_lines(self.log)}"
+        try:
+            return requests.get(f"{self.url}/readyz", timeout=5).ok
+        except requests.RequestException:
+            return False
+
+    def wait(self):
+        until(self.ready, f"{self.folder.name} to be ready", 90)
+        return self
+
+    def stop(self):
+        processes.stop(self.process)
+        return self
+
+    def kill(self):
+        if self.alive:
+            self.process.send_signal(signal.SIGKILL)
+            self.process.wait()
+        return self
+
+    def lose_store(self):
+        shutil.rmtree(self.folder / "rocksdb")
+        return self
+
+    def metric(self, name, **labels):
+        """The sum of a metric's samples that have these labels."""
+        from prometheus_client.parser import text_string_to_metric_families
+
+        families = text_string_to_metric_families(requests.get(f"{self.url}/metrics", timeout=5).text)
+        samples = (sample for family in families for sample in family.samples if sample.name == name)
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+class Bus:
+    """One bus, under a topic prefix of its own. Keywords are SOMGATE_* settings, in lower case."""
+
+    def __init__(self, address, folder, **settings):
+        self.folder = folder
+        self.admin_token = secrets.token_hex(32)
+        self.values = {
+            "kafka": address,
+            "topic_prefix": f"t{secrets.token_hex(4)}.",
+            "partitions": 4,
+            "signing_key": secrets.token_hex(32),
+            "admin_token": self.admin_token,
+        } | settings
+        self.settings = BusSettings(**{k: v for k, v in self.values.items() if k in BusSettings.model_fields})
+        self.layout = topics.ensure(self.settings)
+        self.topics = self.layout.topics
+        self.registry = Registry(self.settings)
+        self.registry.start()
+        self.changes = Changes(self.registry, "tests")
+        self.workers, self.ingresses = [], []
+
+    def add_worker(self, **settings):
+        """Not yet started."""
+        self.workers.append(Role("worker", self.folder / f"worker-{len(self.workers)}", self.values | settings))
+        return self.workers[-1]
+
+    def add_ingress(self, **settings):
+        self.ingresses.append(Role("ingress", self.folder / f"ingress-{len(self.ingresses)}", self.values | settings))
+        return self.ingresses[-1]
+
+    def start(self, workers=1, ingresses=1):
+        roles = [self.add_worker() for _ in range(workers)] + [self.add_ingress() for _ in range(ingresses)]
+        for role in roles:
+            role.start()
+        for role in roles:
+            role.wait()
+        if workers > 1:
+            self.wait_for_balance()
+        return self
+
+    def wait_for_balance(self):
+        """Until the living workers share all the partitions."""
+
+        def balanced():
+            living = [worker for worker in self.workers if worker.alive]
+            if not all(worker.ready() for worker in living):
+                return False
+            shares = [worker.metric("somgate_worker_partitions") for worker in living]
+            return sum(shares) == self.layout.partitions and max(shares) - min(shares) <= 1
+
+        until(balanced, "the workers to share the partitions", 90)
+
+    @property
+    def url(self):
+        return self.ingresses[0].url
+
+    def workspace(self, **policy):
+        return self.changes.create_workspace(f"w{secrets.token_hex(4)}", **policy).name
+
+    def connect(self, workspace=None, **grants):
+        """A new connection, by default in a new workspace and with every grant."""
+        grants = {"name": "test", "system_ids": ["*"]} | grants
+        return Client(self, *self.changes.create_connection(workspace or self.workspace(), **grants))
+
+    def admin(self, method, path, **options):
+        headers = {"Authorization": f"Bearer {self.admin_token}"}
+        return requests.request(method, self.url + path, headers=headers, timeout=30, **options)
+
+    def records(self, name):
+        """Every committed record of a topic, such as "accepted"."""
+        return list(topic_reader.read(self.settings, name, follow=False))
+
+    def accepted(self, workspace):
+        return [record for record in self.records("accepted") if headers(record)["workspace"] == workspace]
+
+    def values_of(self, name, **members):
+        """The JSON values of a topic that have these members."""
+        values = (json.loads(record.value()) for record in self.records(name))
+        return [value for value in values if all(value.get(key) == wanted for key, wanted in members.items())]
+
+    def producer(self, **config):
+        """A direct producer with librdkafka's defaults. Write `compression.type` as `compression_type`."""
+        return confluent_kafka.Producer(
+            kafka.client_config(self.settings) | {name.replace("_", "."): value for name, value in config.items()}
+        )
+
+    @cached_property
+    def default_producer(self):
+        return self.producer(message_max_bytes=2_000_000)
+
+    @cached_property
+    def _verdict_reader(self):
+        reader = kafka.reader(self.settings, {"fetch.wait.max.ms": 100})
+        partitions = reader.list_topics(self.topics.verdicts, 20).topics[self.topics.verdicts].partitions
+        reader.assign([kafka.TopicPartition(self.topics.verdicts, each, kafka.OFFSET_BEGINNING) for each in partitions])
+        return reader, {}
+
+    def verdict(self, request_id, timeout=30):
+        """The verdict record for a direct producer's request id."""
+        reader, seen = self._verdict_reader
+
+        def arrived():
+            for record in kafka.take(reader, 1000, 0.2):
+                if not record.error():
+                    assert record.key() not in seen, "a request got two verdicts"
+                    seen[record.key()] = json.loads(record.value())
+            return seen.get(request_id)
+
+        return until(arrived, "a verdict", timeout, pause=0)
+
+    def send(self, value, record_headers, key=None, producer=None, **options):
+        """Write a record to the intake, with a request id, and wait for its verdict."""
+        producer, request_id = producer or self.default_producer, uuid4().hex.encode()
+        producer.produce(
+            self.topics.intake, value, key, headers=[*record_headers, ("request-id", request_id)], **options
+        )
+        assert not producer.flush(30)
+        return self.verdict(request_id)
+
+    def close(self):
+        for role in (*self.ingresses, *self.workers):
+            role.kill()
+        if "_verdict_reader" in vars(self):
+            self._verdict_reader[0].close()
+        self.registry.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+class Client:
+    """A connection's holder. A message is a dict, or bytes to send as they are."""
+
+    def __init__(self, bus, connection, secret):
+        self.bus = bus
+        self.workspace = connection.workspace
+        self.client_id = connection.client_id
+        self.secret = secret
+        self.ingress = bus.ingresses[0] if bus.ingresses else None
+
+    def ask_for_token(self):
+        form, auth = {"grant_type": "client_credentials"}, (self.client_id, self.secret)
+        return requests.post(f"{self.ingress.url}/v1/oauth/token", form, auth=auth, timeout=30)
+
+    @cached_property
+    def token(self):
+        return self.ask_for_token().json()["access_token"]
+
+    @property
+    def authorization(self):
+        return "authorization", f"Bearer {self.token}"
+
+    def request(self, method, path, body=None, headers=None, **options):
+        """`path` is below the workspace's own, unless it starts with a slash."""
+        path = path if path.startswith("/") else f"/v1/tenants/{self.workspace}/{path}"
+        data = encode(body) if isinstance(body, dict) else body
+        headers = dict([self.authorization]) | (headers or {})
+        return requests.request(method, self.ingress.url + path, data=data, headers=headers, timeout=60, **options)
+
+    def publish(self, message, **options):
+        return self.request("POST", "messages", message, **options)
+
+    def validate(self, message):
+        return self.request("POST", "validate", message)
+
+    def bulk(self, messages):
+        return self.request("POST", "messages/bulk", {"events": messages})
+
+    def story(self, story_id):
+        return self.request("GET", f"stories/{quote(story_id, safe='')}")
+
+    def direct(self, message, key=None, extra_headers=(), **options):
+        """Straight to the intake topic. Returns the verdict record."""
+        value = encode(message) if isinstance(message, dict) else message
+        return self.bus.send(value, [self.authorization, *extra_headers], key, **options)
+
+
+def headers(record):
+    return {name: value.decode() for name, value in record.headers()}
+
+
+def story_on(bus, partition):
+    """A new story id whose home is this partition."""
+    candidates = (f"story-{uuid4()}" for _ in range(10_000))
+    return next(each for each in candidates if kafka.partition_of(each.encode(), bus.layout.partitions) == partition)
