@@ -43,7 +43,7 @@ async def bulk(request: web.Request) -> web.Response:
     context, body, connection = request.app[CONTEXT], None, None
     with Lease(context.bulk_bytes) as lease:
         try:
-            if (request.content_length or 0) <= MAX_BYTES:  # else the size is the verdict
+            if (request.content_length or 0) <= MAX_BYTES or "Content-Encoding" in request.headers:  # else: 413
                 connection = await access.producer(context, request)  # first: strangers get no 32 MB
                 access.require_tenant(request, connection)
                 lease.grow_to(request.content_length or 0)

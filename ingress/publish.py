@@ -3,6 +3,7 @@
 import logging
 import time
 
+import msgspec
 from aiohttp import web
 
 from ingress import access, metrics
@@ -37,6 +38,8 @@ async def publish(request: web.Request) -> web.Response:
             return await turn_away(context, request, error, body, connection)
         began = time.perf_counter()
         reply = await _ask(context, request, Kind.PUBLISH, connection, body)
+    if reply.rule == "bus.overloaded":
+        record(context, request, msgspec.json.decode(reply.body, type=Refused), body, connection)
     metrics.LATENCY.observe(time.perf_counter() - began)
     count(connection, reply)
     return reply_response(reply)

@@ -119,7 +119,7 @@ def body_of(verdict: Verdict, **extra: Any) -> dict[str, Any]:
 def quote(value: Any) -> str:
     """A producer's value as short JSON, for a message to people."""
     if isinstance(value, str):
-        value = value[: _QUOTE_LENGTH + 1]
+        value = value[: _QUOTE_LENGTH + 1].encode(errors="replace").decode()  # HTTP text may not be Unicode
     text = _encode(value).decode()
     return text if len(text) <= _QUOTE_LENGTH else text[:_QUOTE_LENGTH] + "…"
 

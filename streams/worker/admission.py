@@ -54,6 +54,8 @@ class Admission:
                     request.arrival.workspace = error.connection.workspace
                     request.arrival.producer = error.connection.client_id
                 self.reject(request, error.refused)
+            except Exception as error:  # no input may stop a partition
+                request.examined = Rejected(internal_error(request, error), Labels())
             requests.append(request)
         return requests
 
@@ -122,11 +124,7 @@ class Admission:
     def _examine(self, request: Request, terms: Terms) -> bool:
         """False if the verdict rests on grants that may be out of date."""
         request.arrival.workspace, request.arrival.producer = terms.workspace, terms.producer
-        try:
-            examined = request.examined = self._gateway.examine(request.raw, terms)
-        except Exception as error:  # no input may stop a partition
-            request.examined = Rejected(internal_error(request, error), Labels())
-            return True
+        examined = request.examined = self._gateway.examine(request.raw, terms)
         return type(examined) is not Rejected or self._refreshed or examined.refused.rule not in _ON_GRANTS
 
     def reject(self, request: Request, refused: Refused) -> None:
