@@ -10,12 +10,12 @@ from aiohttp.http import HttpProcessingError
 from ingress import bulk, health, oauth, publish, stories
 from ingress.context import CONTEXT, Context
 from ingress.door import door
+from ingress.listener import Listener
 from ingress.settings import IngressSettings
 from streams import logs, runtime
 from streams.gateway.verdict import RefusalError
 from streams.kafka import KafkaException
 from streams.logs import fields, log
-from streams.registry.identity import MAX_TOKEN_LENGTH
 from streams.settings import SetupError
 from streams.topics import UnreachableError
 
@@ -43,18 +43,11 @@ def _not_about_a_client(record: logging.LogRecord) -> bool:
 
 async def _serve(settings: IngressSettings) -> None:
     context, stop = Context(settings), runtime.stop_signal()
-    runner = web.AppRunner(
-        make_app(context),
-        access_log=None,
-        auto_decompress=False,
-        max_field_size=MAX_TOKEN_LENGTH + 64,
-        keepalive_timeout=75,
-        shutdown_timeout=settings.verdict_wait_seconds + 1,
-    )
+    runner = web.AppRunner(make_app(context), shutdown_timeout=settings.verdict_wait_seconds + 1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+            await Listener(runner, settings).start()
         except OSError as error:
             raise SetupError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
         while not context.connected and not stop.is_set():

@@ -14,6 +14,7 @@ from streams.records import OVERSIZED_EXCERPT
 
 _ANY_ZLIB_HEADER = zlib.MAX_WBITS | 32
 _EXCERPT_SECONDS = 0.2
+_MOST_GZIP_MEMBERS = 512  # each costs a copy of the input that follows it
 _BROKEN = (ConnectionError, web.RequestPayloadError, HttpProcessingError)
 
 
@@ -62,8 +63,8 @@ async def _first_bytes(request: web.Request) -> bytes:
 
 
 async def _read(request: web.Request, limit: int, lease: Lease, plain: bool) -> bytes:
-    parts: list[bytes] = []
-    size = 0
+    body = bytearray()  # a list of parts would cost many times its bytes when they arrive one by one
+    members = 0
     inflater = zlib.decompressobj(_ANY_ZLIB_HEADER)
     while data := await request.content.readany():
         while data:
@@ -71,13 +72,14 @@ async def _read(request: web.Request, limit: int, lease: Lease, plain: bool) -> 
                 part, data = data, b""
             else:
                 if inflater.eof:  # gzip may have several members
+                    if (members := members + 1) >= _MOST_GZIP_MEMBERS:
+                        raise zlib.error(f"it has over {_MOST_GZIP_MEMBERS} members")
                     inflater = zlib.decompressobj(_ANY_ZLIB_HEADER)
-                part, data = inflater.decompress(data, limit + 1 - size), inflater.unused_data
-            parts.append(part)
-            size += len(part)
-            if size > limit or request.content.total_bytes > 2 * limit + (1 << 20):
-                raise TooLargeError(limit, b"".join(parts[:OVERSIZED_EXCERPT]))
-            lease.grow_to(size)
-    if not plain and parts and not inflater.eof:
+                part, data = inflater.decompress(data, limit + 1 - len(body)), inflater.unused_data
+            body += part
+            if len(body) > limit or request.content.total_bytes > 2 * limit + (1 << 20):
+                raise TooLargeError(limit, bytes(body[:OVERSIZED_EXCERPT]))
+            lease.grow_to(len(body))
+    if not plain and request.content.total_bytes and not inflater.eof:
         raise zlib.error("it ends too soon")
-    return b"".join(parts)
+    return bytes(body)

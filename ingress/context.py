@@ -9,7 +9,7 @@ from aiohttp import web
 from ingress import metrics
 from ingress.bodies import Bodies
 from ingress.bus import Bus
-from ingress.firewall import Firewall
+from ingress.firewall import Firewall, rate_group
 from ingress.limits import Budget, Lease, RateLimiter
 from ingress.refusals import RefusalLog
 from ingress.settings import IngressSettings
@@ -56,8 +56,12 @@ class Context:
         if not self.connected:
             raise refusal("registry.unavailable", "The ingress has not yet loaded the connections from Kafka.")
 
-    def client_address(self, request: web.Request) -> str:
+    def exact_address(self, request: web.Request) -> str:
         return self.firewall.client(request.remote or "", request.headers.getall("X-Forwarded-For", ()))
+
+    def client_address(self, request: web.Request) -> str:
+        """As the rate limits count it."""
+        return rate_group(self.exact_address(request))
 
     def spend_rate(self, connection: Connection, cost: int = 1) -> None:
         rate = connection.rate_limit or self.settings.connection_rate_limit

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from ingress import metrics, oauth
 from ingress.context import CONTEXT, Context
+from ingress.firewall import rate_group
 from ingress.responses import refused_response
 from streams.clock import now_ms
 from streams.gateway.verdict import RefusalError, Refused, quote, refusal, refuse
@@ -50,11 +51,11 @@ async def door(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def _admit(context: Context, request: web.Request) -> None:
-    client = context.client_address(request)
+    client = context.exact_address(request)
     try:
         if not context.firewall.admits(client):
             raise refusal("request.blocked", f"The address {client} is not allowed.")
-        context.rates.spend(client, context.settings.address_rate_limit)
+        context.rates.spend(rate_group(client), context.settings.address_rate_limit)
     except RefusalError as error:
         _record(context, request, error.refused)
         raise

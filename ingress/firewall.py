@@ -14,7 +14,7 @@ def _parse(text: str) -> IPv4Address | IPv6Address | None:
     elif text.count(":") == 1:
         text = text.partition(":")[0]  # some proxies add the client's port
     try:
-        address = ip_address(text)
+        address = ip_address(text.partition("%")[0])  # an IPv6 zone is free text
     except ValueError:
         return None
     return (address.ipv4_mapped if isinstance(address, IPv6Address) else None) or address
@@ -23,6 +23,13 @@ def _parse(text: str) -> IPv4Address | IPv6Address | None:
 def _within(text: str, networks: Networks) -> bool:
     address = _parse(text)
     return address is not None and any(address in network for network in networks)
+
+
+@lru_cache(maxsize=4096)
+def rate_group(client: str) -> str:
+    """Whose rate limit an address spends. One IPv6 host can pick any address of its /64."""
+    address = _parse(client)
+    return str(IPv6Network((address, 64), strict=False)) if isinstance(address, IPv6Address) else client
 
 
 class Firewall:

@@ -28,6 +28,7 @@ LATENCY = Histogram(
     registry=REGISTRY,
 )
 WAITING = Gauge("somgate_ingress_waiting", "Messages waiting for a verdict.", registry=REGISTRY)
+CONNECTIONS = Gauge("somgate_ingress_connections", "Open HTTP connections.", registry=REGISTRY)
 BUFFERED = Gauge("somgate_ingress_buffered_bytes", "Request bodies held in memory.", ["kind"], registry=REGISTRY)
 
 

@@ -23,3 +23,5 @@ class IngressSettings(BusSettings):
     max_buffered_bytes: int = Field(64 << 20, ge=1, description="Bytes held for single messages, in all.")
     max_bulk_bytes: int = Field(96 << 20, ge=1, description="Bytes held for bulk requests, in all.")
     body_timeout_seconds: float = Field(10, gt=0, description="How long a body may take. A bulk gets six times this.")
+    max_connections: int = Field(8192, ge=1, description="Open connections. When full, the longest idle is dropped.")
+    idle_timeout_seconds: float = Field(75, gt=0, description="How long to wait for a request's headers.")

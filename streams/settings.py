@@ -1,9 +1,10 @@
 """Settings that the roles share, read from SOMGATE_* variables."""
 
+import ssl
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from streams.gateway.stages import DAY_MS, DEFAULT_MAX_BYTES
@@ -17,8 +18,12 @@ def _split(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
+def _strip(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else value  # a secret read from a file ends in a newline
+
+
 CommaList = BeforeValidator(_split)
-Secret = Annotated[SecretStr, Field(min_length=32)]
+Secret = Annotated[SecretStr, Field(min_length=32), BeforeValidator(_strip)]
 
 
 class KafkaSettings(BaseSettings):
@@ -27,9 +32,9 @@ class KafkaSettings(BaseSettings):
     kafka: str = Field(description="Bootstrap servers, as host:port, comma-separated.")
     topic_prefix: str = Field("som.", pattern=r"^[A-Za-z0-9._-]+$", description="Starts every topic and group name.")
     kafka_tls: bool = Field(False, description="Connect with TLS.")
-    kafka_ca_file: Path | None = Field(None, description="PEM certificates to trust instead of the system's.")
-    kafka_cert_file: Path | None = Field(None, description="A PEM client certificate.")
-    kafka_key_file: Path | None = Field(None, description="Its PEM key.")
+    kafka_ca_file: FilePath | None = Field(None, description="PEM certificates to trust instead of the system's.")
+    kafka_cert_file: FilePath | None = Field(None, description="A PEM client certificate.")
+    kafka_key_file: FilePath | None = Field(None, description="Its PEM key.")
     kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
         None, description="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."
     )
@@ -48,6 +53,20 @@ class KafkaSettings(BaseSettings):
             raise ValueError("SOMGATE_KAFKA_SASL_MECHANISM, _USERNAME and _PASSWORD go together")
         if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_tls:
             raise ValueError("a Kafka certificate is set, but SOMGATE_KAFKA_TLS is not true")
+        if bool(self.kafka_cert_file) != bool(self.kafka_key_file):
+            raise ValueError("SOMGATE_KAFKA_CERT_FILE and _KEY_FILE go together")
+        return self
+
+    @model_validator(mode="after")
+    def _certificates_load(self) -> Self:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if self.kafka_ca_file:
+                context.load_verify_locations(self.kafka_ca_file)
+            if self.kafka_cert_file:
+                context.load_cert_chain(self.kafka_cert_file, self.kafka_key_file, password="")
+        except OSError as error:
+            raise ValueError(f"a SOMGATE_KAFKA_*_FILE is not the PEM it should be, or is encrypted: {error}") from None
         return self
 
     @property
@@ -70,6 +89,13 @@ class BusSettings(KafkaSettings):
     schema_dir: Path | None = Field(None, description="Another schema pack, as <family>.schema.json files.")
     data_dir: Path = Field(Path("somgate-data"), description="This process's own folder.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
+
+    @field_validator("signing_key")
+    @classmethod
+    def _can_be_rotated(cls, key: SecretStr) -> SecretStr:
+        if "," in key.get_secret_value():
+            raise ValueError("it holds a comma, so a rotation could not list it in SOMGATE_EXTRA_SIGNING_KEYS")
+        return key
 
     @property
     def keys(self) -> list[bytes]:

@@ -1,14 +1,15 @@
 """The identity stage: from an Authorization value to a connection, as of a given time."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Annotated, Any
 
 import jwt
+import msgspec
 
 from streams.gateway.verdict import RefusalError, refusal
 from streams.registry import oidc
 from streams.registry.model import Connection, Principal
-from streams.registry.tokens import ISSUER, NO_TIME_CHECKS, Claims, Tokens, bad_signature
+from streams.registry.tokens import ISSUER, Claims, Tokens, bad_signature
 from streams.registry.view import Registry
 
 MAX_TOKEN_LENGTH = 16_384
@@ -24,7 +25,7 @@ def bearer_token(authorization: str | bytes | None) -> str:
         raise refusal("producer.unauthenticated", "There is no authorization header.")
     text = authorization.decode("latin-1") if isinstance(authorization, bytes) else authorization
     scheme, _, token = text.strip().partition(" ")
-    if scheme.lower() != "bearer" or len(token) > MAX_TOKEN_LENGTH or not token.isascii():
+    if scheme.lower() != "bearer" or len(text) > len("Bearer ") + MAX_TOKEN_LENGTH or not token.isascii():
         raise refusal("producer.unauthenticated", "The authorization header is not 'Bearer <token>'.")
     return token.strip()
 
@@ -75,13 +76,13 @@ class Identities:
         token = bearer_token(authorization)
         try:
             unproven = jwt.decode_complete(token, options={"verify_signature": False})
-        except (jwt.InvalidTokenError, RecursionError):
+        except Exception:  # PyJWT lets other errors than its own out, and no token may stop a partition
             raise refusal("producer.unauthenticated", "The token is malformed.") from None
         issuer = unproven["payload"].get("iss")
         if issuer == ISSUER or not isinstance(issuer, str):
             claims = self._tokens.read(token)
         else:
-            claims = await self._read_outside(token, issuer, unproven["header"].get("kid"), refresh)
+            claims = await self._read_outside(token, unproven["payload"], unproven["header"].get("kid"), refresh)
         if len(self._read) >= _REMEMBERED:
             self._read.clear()
         self._read[authorization] = claims
@@ -93,34 +94,29 @@ class Identities:
             return None
         return claims
 
-    async def _read_outside(self, token: str, issuer: str, key_id: Any, refresh: Refresh) -> Claims:
+    async def _read_outside(self, token: str, said: dict[str, Any], key_id: Any, refresh: Refresh) -> Claims:
+        issuer = said["iss"]
         # Only issuers that an admin has named are ever contacted.
         if issuer not in self._registry.issuers:
             await refresh()
         if issuer not in self._registry.issuers:
             raise refusal("producer.unauthenticated", "The token's issuer is not known to this bus.")
-        keys = self._issuers.setdefault(issuer, oidc.IssuerKeys(issuer))
-        if keys.stale or not keys.matching(key_id):
-            before = keys.keys
-            await keys.fetch()
-            if keys.keys is not before:  # a key may have been withdrawn
-                self._read = {header: claims for header, claims in self._read.items() if not claims.principals}
-        if not keys.matching(key_id) and not keys.reachable:
-            raise refusal("registry.unavailable", "The keys of the token's issuer could not be fetched.", 15)
+        keys = self._issuers.setdefault(issuer, oidc.IssuerKeys(issuer, self._forget_outside_tokens))
+        current = await keys.refresh() if keys.stale or not keys.matching(key_id) else True
+        if not keys.matching(key_id) and not current:
+            what = "The token's key is not known, and its issuer cannot be asked just now."
+            raise refusal("registry.unavailable", what, oidc.SECONDS_BETWEEN_ASKING)
         for key in keys.matching(key_id):
             try:
-                said = jwt.decode(token, key.key, oidc.ALGORITHMS, NO_TIME_CHECKS | {"verify_aud": False})
-                audiences = [said["aud"]] if isinstance(said["aud"], str) else said["aud"]
-                principals = tuple(Principal(issuer, str(audience), said["sub"]) for audience in audiences)
-                not_before = float(said.get("nbf", 0)) * 1000 - _CLOCK_SKEW_MS
-                if principals:
-                    return Claims(said["sub"], float(said["exp"]) * 1000, 0, False, principals, not_before)
-            except jwt.InvalidSignatureError:
+                jwt.api_jws.decode(token, key.key, oidc.ALGORITHMS)
+            except Exception:  # a key of another type than the token's algorithm fails in many ways
                 continue
-            except (jwt.PyJWTError, KeyError, TypeError, ValueError, OverflowError):
-                pass
-            raise refusal("producer.unauthenticated", "The token needs sub, aud, exp and a public-key signature.")
+            return _outside_claims(issuer, said)
         raise bad_signature()
+
+    def _forget_outside_tokens(self) -> None:
+        """A key may have been withdrawn."""
+        self._read = {header: claims for header, claims in self._read.items() if not claims.principals}
 
     def _connection(self, claims: Claims, at: int) -> Connection:
         require_current(claims, at)
@@ -138,6 +134,23 @@ class Identities:
         if claims.generation < len(connection.rotations) and at >= connection.rotations[claims.generation]:
             raise refusal("producer.unauthenticated", "The token is from before the secret was rotated.")
         return connection
+
+
+class _OutsideClaims(msgspec.Struct):
+    sub: str
+    aud: str | Annotated[list[str], msgspec.Meta(min_length=1)]
+    exp: float
+    nbf: float = 0
+
+
+def _outside_claims(issuer: str, said: dict[str, Any]) -> Claims:
+    try:
+        given = msgspec.convert(said, _OutsideClaims)
+    except (ValueError, OverflowError):
+        raise refusal("producer.unauthenticated", "The token needs sub, aud and exp, of the usual types.") from None
+    audiences = [given.aud] if isinstance(given.aud, str) else given.aud
+    principals = tuple(Principal(issuer, audience, given.sub) for audience in audiences)
+    return Claims(given.sub, given.exp * 1000, 0, False, principals, given.nbf * 1000 - _CLOCK_SKEW_MS)
 
 
 def require_current(claims: Claims, at: int) -> None:

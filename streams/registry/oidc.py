@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,8 +15,9 @@ from streams.logs import fields, log
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 FRESH_SECONDS = 300
-_LEAST_SECONDS_BETWEEN = 2
-_SECONDS_AFTER_FAILURE = 15
+SECONDS_BETWEEN_ASKING = 2
+_PATIENCE = 3
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _MAX_DOCUMENT = 1 << 20
 
 
@@ -24,7 +26,7 @@ def is_safe_url(url: str) -> bool:
         parts = urlsplit(url)
     except ValueError:
         return False
-    local = parts.hostname in ("127.0.0.1", "::1", "localhost")
+    local = parts.hostname in _LOOPBACK
     return bool(parts.hostname) and (parts.scheme == "https" or (parts.scheme == "http" and local))
 
 
@@ -33,41 +35,52 @@ class IssuerKeys:
     """Keeps the last keys it got while the issuer cannot be reached."""
 
     issuer: str
+    on_new_keys: Callable[[], None]
     keys: list[jwt.PyJWK] = field(default_factory=list)
-    reachable: bool = False
-    asked_at: float = float("-inf")
-    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _failing: bool = False
+    _asked_at: float = float("-inf")
+    _asking: asyncio.Task[None] | None = None
 
     def matching(self, key_id: Any) -> list[jwt.PyJWK]:
         return [key for key in self.keys if key_id is None or key.key_id == key_id]
 
     @property
     def stale(self) -> bool:
-        return time.monotonic() - self.asked_at > FRESH_SECONDS
+        return time.monotonic() - self._asked_at > FRESH_SECONDS
 
-    async def fetch(self) -> None:
-        """Ask the issuer, unless it was asked a moment ago: made-up key ids must not hammer it."""
-        async with self._asking:
-            pause = _LEAST_SECONDS_BETWEEN if self.reachable else _SECONDS_AFTER_FAILURE
-            if time.monotonic() - self.asked_at < pause:
-                return
-            try:
-                async with asyncio.timeout(3), aiohttp.ClientSession(trust_env=True) as session:
-                    discovery = await _get(session, f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
-                    self.keys = jwt.PyJWKSet.from_dict(await _get(session, discovery["jwks_uri"])).keys
-                self.reachable = True
-            except Exception as error:  # whatever a stranger's server sends, the bus goes on
-                self.reachable = False
-                log.warning("Could not read an issuer's keys", extra=fields(issuer=self.issuer, cause=repr(error)))
-            self.asked_at = time.monotonic()
+    async def refresh(self) -> bool:
+        """Whether the issuer has just answered. One that failed last time is asked, but not waited for."""
+        if self._asking is None:
+            if time.monotonic() - self._asked_at < SECONDS_BETWEEN_ASKING:  # made-up key ids must not hammer it
+                return False
+            self._asking = asyncio.create_task(self._ask())
+        if not self._failing:
+            await asyncio.shield(self._asking)
+        return not self._failing
 
-
-async def _get(session: aiohttp.ClientSession, url: str) -> Any:
-    if not is_safe_url(url):
-        raise ValueError(f"{url} is not https")
-    async with session.get(url, allow_redirects=False, raise_for_status=True) as response:
+    async def _ask(self) -> None:
         try:
-            await response.content.readexactly(_MAX_DOCUMENT)
-        except asyncio.IncompleteReadError as whole:
-            return msgspec.json.decode(whole.partial)
-    raise ValueError(f"{url} is too long")
+            async with asyncio.timeout(_PATIENCE), aiohttp.ClientSession(trust_env=self._remote) as session:
+                discovery = await self._get(session, f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
+                self.keys = jwt.PyJWKSet.from_dict(await self._get(session, discovery["jwks_uri"])).keys
+            self._failing = False
+            self.on_new_keys()
+        except Exception as error:  # whatever a stranger's server sends, the bus goes on
+            self._failing = True
+            cause = f"{type(error).__name__}: {error}"[:300]
+            log.warning("Could not read an issuer's keys", extra=fields(issuer=self.issuer, cause=cause))
+        self._asked_at, self._asking = time.monotonic(), None
+
+    @property
+    def _remote(self) -> bool:
+        return urlsplit(self.issuer).hostname not in _LOOPBACK
+
+    async def _get(self, session: aiohttp.ClientSession, url: str) -> Any:
+        if not is_safe_url(url) or (self._remote and urlsplit(url).hostname in _LOOPBACK):
+            raise ValueError(f"{url} is not https, or leads a remote issuer to this host")
+        async with session.get(url, allow_redirects=False, raise_for_status=True) as response:
+            try:
+                await response.content.readexactly(_MAX_DOCUMENT)
+            except asyncio.IncompleteReadError as whole:
+                return msgspec.json.decode(whole.partial)
+        raise ValueError(f"{url} is too long")

@@ -60,7 +60,7 @@ class Tokens:
                 continue
             except jwt.InvalidAudienceError:
                 raise refusal("producer.unauthenticated", "The token is of another environment.") from None
-            except jwt.InvalidTokenError:
+            except Exception:  # PyJWT lets other errors than its own out
                 raise refusal("producer.unauthenticated", "The token is not one that this bus issues.") from None
             return Claims(said["sub"], said["exp"] * 1000, said.get("gen", 0), said.get("role") == "bus-admin")
         raise bad_signature()
