@@ -1,0 +1,59 @@
+"""`make bench`. Run it on a machine that does nothing else."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench import contenders, drain, http_rate, index_queries, large_state, latency, overload, parts, report
+from bench.rig import Rig, Series
+from bench.targets import Results
+from somgate.local_kafka import LocalKafka
+
+RESULTS = contenders.BUILT / "results.json"
+
+
+def _once(figures: dict[str, float]) -> Series:
+    return {name: [value] for name, value in figures.items()}
+
+
+MEASURES: dict[str, Callable[[Rig], Series]] = {
+    "drain": drain.measure,
+    "http": http_rate.measure,
+    "lone": latency.measure_lone,
+    "steady": latency.measure_steady,
+    "neighbours": latency.measure_beside_bulks,
+    "state": large_state.measure,
+    "assets": parts.measure_assets,
+    "scaling": http_rate.measure_scaling,
+    "fetching": parts.measure_fetching,
+    "overload": lambda on: _once(overload.measure(on.address, on.folder / "overload")),
+    "index": lambda on: _once(index_queries.measure(on.folder / "index")),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
+    parser.add_argument("measures", nargs="*", help=f"Any of {', '.join(MEASURES)}. Default: all.")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--write-docs", action="store_true", help="Put each measure's latest results into the docs.")
+    asked = parser.parse_args()
+    if unknown := set(asked.measures) - MEASURES.keys():
+        parser.error(f"there is no measure {min(unknown)}")
+
+    RESULTS.parent.mkdir(exist_ok=True)
+    results: Results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    with TemporaryDirectory(prefix="somgate-bench-") as scratch, LocalKafka(Path(scratch, "kafka")) as broker:
+        on = Rig(broker.address, Path(scratch), asked.rounds, broker.process and broker.process.pid)
+        for name in asked.measures or MEASURES:
+            print(f"\n## {name}", flush=True)
+            results[name] = MEASURES[name](on)
+            RESULTS.write_text(json.dumps(results, indent=1))
+            print(*report.tables({name: results[name]}).values(), sep="\n\n", flush=True)
+    if asked.write_docs:
+        report.write_docs(results, contenders.ROOT / "docs")
+
+
+if __name__ == "__main__":
+    main()

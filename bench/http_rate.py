@@ -1,0 +1,88 @@
+"""Verdicts a second over HTTP, against a stateless proxy; and their CPU cost as processes are added."""
+
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+
+import uvloop
+
+from bench import load, rig
+from bench.rig import WORKSPACE, Rig, Series, WrongCountError
+from tests.harness import Bus
+
+CONNECTIONS = 256
+WARM_UP = 10_000
+PER_ROUND = 25_000
+PER_BULK = 2500
+PER_SCALING_ROUND = 10_000
+
+
+def _singles(bus: Bus, authorization: str, numbers: range, stateless: bool = False) -> float:
+    shared = iter(load.singles(WORKSPACE, authorization, numbers))
+    seconds, statuses = uvloop.run(load.run([each.port for each in bus.ingresses], [shared] * CONNECTIONS))
+    if not stateless and statuses != load.expected_statuses(numbers):
+        raise WrongCountError(f"the statuses are {statuses}, not {load.expected_statuses(numbers)}")
+    return len(numbers) / seconds
+
+
+def _bulks(bus: Bus, authorization: str, numbers: range) -> float:
+    """Two senders, one with the even stories and one with the odd."""
+    lanes = [
+        iter([load.bulk(WORKSPACE, authorization, lane[at : at + PER_BULK]) for at in range(0, len(lane), PER_BULK)])
+        for lane in (numbers[0::2], numbers[1::2])
+    ]
+    seconds, _ = uvloop.run(load.run([bus.ingresses[0].port], lanes))
+    return len(numbers) / seconds
+
+
+def _round(number: int, size: int) -> range:
+    return range(WARM_UP + number * size, WARM_UP + (number + 1) * size)
+
+
+def measure(on: Rig) -> Series:
+    series: Series = defaultdict(list)
+    with on.bus() as bus, on.bus() as proxy_bus:
+        bus.start()
+        proxy = proxy_bus.add_ingress()
+        proxy.command = [sys.executable, "-m", "bench.peers.proxy", str(proxy.port)]
+        proxy.start().wait()
+        ours, theirs = rig.authorization(bus), rig.authorization(proxy_bus)
+        _singles(bus, ours, range(WARM_UP))
+        _singles(proxy_bus, theirs, range(WARM_UP), stateless=True)
+        sent = 0
+        for round_, name in rig.in_turn(["somgate", "stateless proxy", "bulk"], on.rounds):
+            if name == "stateless proxy":
+                series[name].append(_singles(proxy_bus, theirs, _round(round_, PER_ROUND), stateless=True))
+            else:
+                series[name].append((_bulks if name == "bulk" else _singles)(bus, ours, _round(sent, PER_ROUND)))
+                sent += 1
+        rig.check_topics(bus, range(WARM_UP + sent * PER_ROUND))
+        rig.check_topics(proxy_bus, range(WARM_UP + on.rounds * PER_ROUND), stateless=True)
+    return series
+
+
+def measure_scaling(on: Rig) -> Series:
+    """Microseconds of CPU per message, in all workers, all ingresses, the broker and the load tool."""
+    series: Series = defaultdict(list)
+    with ExitStack() as stack:
+        buses = {str(count): stack.enter_context(on.bus()).start(count, count) for count in (1, 2, 4)}
+        tokens = {count: rig.authorization(bus) for count, bus in buses.items()}
+        for count, bus in buses.items():
+            _singles(bus, tokens[count], range(WARM_UP))
+        for round_, count in rig.in_turn(list(buses), on.rounds):
+            bus = buses[count]
+            pids = {
+                "workers": [each.process.pid for each in bus.workers],
+                "ingresses": [each.process.pid for each in bus.ingresses],
+                "broker": [on.broker_pid],
+            }
+            before = {part: rig.cpu_seconds(*each) for part, each in pids.items()}
+            own = time.process_time()
+            series[f"{count} rate"].append(_singles(bus, tokens[count], _round(round_, PER_SCALING_ROUND)))
+            series[f"{count} load tool"].append((time.process_time() - own) * 1e6 / PER_SCALING_ROUND)
+            for part, each in pids.items():
+                series[f"{count} {part}"].append((rig.cpu_seconds(*each) - before[part]) * 1e6 / PER_SCALING_ROUND)
+        for bus in buses.values():
+            rig.check_topics(bus, range(WARM_UP + on.rounds * PER_SCALING_ROUND))
+    return series

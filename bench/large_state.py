@@ -1,0 +1,109 @@
+"""Rate and memory with much already stored. The state is written to each contender's changelog in its own format."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from random import Random
+from typing import Any
+from uuid import UUID
+
+from confluent_kafka.admin import NewTopic
+
+from bench import contenders, rig, workload
+from bench.rig import PARTITIONS, WORKSPACE, Rig, Series
+from streams import kafka
+from streams.clock import now_ms
+from streams.gateway.keys import table_key
+from streams.gateway.story import story_in
+from streams.worker import entries
+from streams.worker.batch import PartitionChanges
+from tests.harness import Bus
+
+MOST = 1_000_000
+WARM_UP = 5000
+PER_ROUND = 35_000
+_NAME = "large"
+_DIGEST = bytes(16)
+
+
+def _stored(count: int) -> Iterator[tuple[int, bytes, bytes]]:
+    """Partition, story key and id key. The workload's own stories lie among these."""
+    random = Random(count)
+    for number in range(0, MOST, MOST // count):
+        story_id = workload.story_id(number)
+        id_key = table_key(WORKSPACE, str(UUID(int=random.getrandbits(128))))
+        yield kafka.partition_of(story_id.encode(), PARTITIONS), table_key(WORKSPACE, story_id), id_key
+
+
+def _story() -> bytes:
+    message = workload.snapshot()
+    return entries.encode(story_in(message["payload"] | {"sequence_number": 0}, message["correlation_id"], "demo-ncs"))
+
+
+def _seeder(bus: Bus) -> Any:
+    return kafka.producer(bus.settings, {"linger.ms": 200, "compression.type": "lz4"})
+
+
+def _seed_somgate(bus: Bus, count: int) -> None:
+    producer, story, now = _seeder(bus), _story(), now_ms()
+    changes: defaultdict[int, PartitionChanges] = defaultdict(PartitionChanges)
+    for partition, story_key, id_key in _stored(count):
+        producer.produce(bus.topics.changelog, story, entries.STORY + story_key, partition)
+        changes[partition].ids[entries.ID + id_key] = entries.id_value(_DIGEST, now)
+    for partition, changed in changes.items():
+        changed.latest = now
+        for key, pack in changed.packs(partition):
+            producer.produce(bus.topics.changelog, pack, key, partition)
+    producer.flush()
+
+
+def _seed_kafka_streams(bus: Bus, count: int) -> None:
+    stories, ids = (f"{contenders.application_id(bus, _NAME)}-{store}-changelog" for store in ("stories", "ids"))
+    admin, compact = kafka.admin(bus.settings), {"cleanup.policy": "compact"}
+    for created in admin.create_topics(
+        [NewTopic(name, PARTITIONS, config=compact) for name in (stories, ids)]
+    ).values():
+        created.result()
+    producer, story = _seeder(bus), _story()
+    for partition, story_key, id_key in _stored(count):
+        producer.produce(stories, story, story_key, partition)
+        producer.produce(ids, _DIGEST, id_key, partition)
+    producer.flush()
+
+
+def _peak_megabytes(pid: int) -> float:
+    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert peak
+    return int(peak[1]) * 1024 / 1e6
+
+
+def measure(on: Rig) -> Series:
+    series: Series = defaultdict(list)
+    cases: dict[str, tuple[Any, contenders.Start, int]] = {
+        "100,000": (_seed_somgate, contenders.somgate, MOST // 10),
+        "1,000,000": (_seed_somgate, contenders.somgate, MOST),
+        "Kafka Streams": (_seed_kafka_streams, contenders.kafka_streams, MOST),
+    }
+    with ExitStack() as stack:
+        buses = {name: stack.enter_context(on.bus()) for name in cases}
+
+        def drain(name: str, numbers: range) -> tuple[list[int], float]:
+            bus = buses[name]
+            rig.empty_topics(bus, "accepted", "refused")
+            rig.fill_intake(bus, numbers)
+            with contenders.running(cases[name][1], bus, _NAME) as process:
+                rig.wait_until_drained(bus, process, workload.fates(numbers)["accepted"])
+                megabytes = _peak_megabytes(process.pid)
+            return rig.check_topics(bus, numbers), megabytes
+
+        for name, (seed, _, count) in cases.items():
+            seed(buses[name], count)
+            series[f"{name} MB restoring"].append(drain(name, range(WARM_UP))[1])
+        for round_, name in rig.in_turn(list(cases), on.rounds):
+            first = WARM_UP + round_ * PER_ROUND
+            times, megabytes = drain(name, range(first, first + PER_ROUND))
+            series[f"{name} rate"].append(rig.rate(times[WARM_UP:]))
+            series[f"{name} MB"].append(megabytes)
+    return series

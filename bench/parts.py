@@ -1,0 +1,65 @@
+"""Costs of single parts: the stages as a snapshot grows, and the two Kafka clients at fetching."""
+
+import time
+from collections import defaultdict
+
+import uvloop
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from bench import rig, workload
+from bench.peers.stages import Judge
+from bench.rig import Rig, Series, WrongCountError
+from streams import kafka
+from tests.harness import Bus
+
+ASSETS = (50, 500)
+JUDGED = 500
+FETCHED = 40_000
+
+
+def measure_assets(on: Rig) -> Series:
+    """Microseconds for all stages, with reading and writing the story's state."""
+    series: Series = defaultdict(list)
+    for _, count in rig.in_turn([str(count) for count in ASSETS], on.rounds):
+        template = workload.template(int(count) - len(workload.snapshot(0)["payload"]["assets"]))
+        bodies = [template % (number, b"story", b"ACTIVE", number) for number in range(JUDGED)]
+        table: dict[bytes, bytes] = {}
+        judge = Judge(table.get, table.__setitem__)
+        began = time.process_time()
+        outcomes = [judge(body, 0, "0:0") for body in bodies]
+        series[count].append((time.process_time() - began) * 1e6 / JUDGED)
+        if not all(outcome and outcome[0] == "accepted" for outcome in outcomes):
+            raise WrongCountError("a snapshot was not accepted")
+    return series
+
+
+def measure_fetching(on: Rig) -> Series:
+    """Microseconds per record on the thread that would also judge it."""
+    series: Series = defaultdict(list)
+    with on.bus() as bus:
+        rig.fill_intake(bus, range(FETCHED))
+        for _, name in rig.in_turn(["aiokafka", "librdkafka"], on.rounds):
+            began = time.thread_time()
+            uvloop.run(_with_aiokafka(bus)) if name == "aiokafka" else _with_librdkafka(bus)
+            series[name].append((time.thread_time() - began) * 1e6 / FETCHED)
+    return series
+
+
+async def _with_aiokafka(bus: Bus) -> None:
+    options = {"isolation_level": "read_committed", "auto_offset_reset": "earliest"}
+    async with AIOKafkaConsumer(bootstrap_servers=bus.settings.kafka, **options) as consumer:
+        consumer.assign([TopicPartition(bus.topics.intake, each) for each in range(rig.PARTITIONS)])
+        left = FETCHED
+        while left:
+            for records in (await consumer.getmany(timeout_ms=100)).values():
+                left -= len([(record.value, record.headers, record.offset, record.timestamp) for record in records])
+
+
+def _with_librdkafka(bus: Bus) -> None:
+    consumer = kafka.reader(bus.settings)
+    consumer.assign([kafka.TopicPartition(bus.topics.intake, each, 0) for each in range(rig.PARTITIONS)])
+    left = FETCHED
+    while left:
+        records = kafka.take(consumer, 500, 0.1)
+        left -= len([(record.value(), record.headers(), record.offset(), record.timestamp()) for record in records])
+    consumer.close()

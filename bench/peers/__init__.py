@@ -1,0 +1,1 @@
+"""The other contenders. Each takes: bootstrap servers, topic prefix, data folder."""

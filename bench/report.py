@@ -1,0 +1,90 @@
+"""Results as Markdown tables and an SVG chart."""
+
+import re
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+from statistics import median
+
+from bench.targets import Results, measured
+
+_WIDTH, _LABELS, _ROW, _PER_UNIT, _LONGEST = 760, 270, 26, 160, 2.5
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _spread(values: list[float], unit: str = "") -> str:
+    middle = _number(median(values)) + unit
+    return f"{middle} ({_number(min(values))} to {_number(max(values))})" if len(values) > 1 else middle
+
+
+def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    head = list(head)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def tables(results: Results) -> dict[str, str]:
+    """By the name of their place in docs/performance.md."""
+    made = {}
+    if rows := [
+        (
+            target.label,
+            _spread(results[target.measure][target.ours], target.unit),
+            _spread(results[target.measure][target.against], target.unit) if target.against else "",
+            _spread(target.values(results)) if target.against else "",
+            f"{'≥' if target.at_least else '≤'} {target.bound:g}",
+            "met" if target.margin(results) >= 1 else "**missed**",
+        )
+        for target in measured(results)
+    ]:
+        made["targets"] = _table(("Measure", "somgate", "Against", "Ratio", "Target", ""), rows)
+    if scaling := results.get("scaling"):
+        parts = ("workers", "ingresses", "broker", "load tool")
+        head = ("Workers and ingresses", "Messages a second", *(f"µs in the {part}" for part in parts))
+        made["scaling"] = _table(
+            head, ([f"{n} of each", *(_spread(scaling[f"{n} {part}"]) for part in ("rate", *parts))] for n in (1, 2, 4))
+        )
+    for name, head_ in (("fetching", ("Client", "µs per record")), ("index", ("Query", "ms")), ("overload", ("", ""))):
+        if name in results:
+            made[name] = _table(head_, ((label, _spread(values)) for label, values in results[name].items()))
+    if "state" in results:
+        peaks = ((label, values) for label, values in results["state"].items() if label.endswith(" MB restoring"))
+        made["restoring"] = _table(
+            ("Stored", "Peak MB while rebuilding"),
+            ((label.removesuffix(" MB restoring"), _spread(mb)) for label, mb in peaks),
+        )
+    return made
+
+
+def chart(results: Results) -> str:
+    targets = list(measured(results))
+    height, mark = _ROW * len(targets) + 64, _LABELS + _PER_UNIT
+    shapes = [
+        f'<rect width="{_WIDTH}" height="{height}" fill="#fff"/>',
+        '<text x="12" y="22" font-weight="600">Each result as a multiple of its target. Longer is better.</text>',
+    ]
+    for row, target in enumerate(targets):
+        y, margin = 40 + row * _ROW, target.margin(results)
+        length, colour = min(margin, _LONGEST) * _PER_UNIT, "#1b7f5c" if margin >= 1 else "#c2570c"
+        shapes += [
+            f'<text x="{_LABELS - 10}" y="{y + 14}" text-anchor="end">{escape(target.label)}</text>',
+            f'<rect x="{_LABELS}" y="{y}" width="{length:.0f}" height="18" rx="2" fill="{colour}"/>',
+            f'<text x="{max(_LABELS + length, mark) + 6:.0f}" y="{y + 14}">{margin:.2f}</text>',
+        ]
+    shapes += [
+        f'<path d="M{mark} 34V{height - 26}" stroke="#111" stroke-dasharray="4 3"/>',
+        f'<text x="{mark}" y="{height - 10}" text-anchor="middle">target</text>',
+    ]
+    size = f'width="{_WIDTH}" height="{height}" font-family="sans-serif" font-size="13"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
+
+
+def write_docs(results: Results, docs: Path) -> None:
+    page = docs / "performance.md"
+    text = page.read_text()
+    for name, table in tables(results).items():
+        text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{table}\n", text)
+    page.write_text(text)
+    (docs / "images" / "performance.svg").write_text(chart(results))

@@ -1,0 +1,58 @@
+"""The targets, each as a function of the measured series."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from bench.rig import Series
+
+Results = dict[str, Series]
+
+
+@dataclass(frozen=True)
+class Target:
+    label: str
+    measure: str
+    ours: str
+    against: str | None  # None: the figure itself is held against the bound
+    unit: str
+    bound: float
+    at_least: bool = True
+
+    def values(self, results: Results) -> list[float]:
+        """One for each round, so that a ratio compares runs that stand close in time."""
+        ours = results[self.measure][self.ours]
+        if self.against is None:
+            return ours
+        return [a / b for a, b in zip(ours, results[self.measure][self.against], strict=True)]
+
+    def margin(self, results: Results) -> float:
+        """1 or more when the target is met."""
+        reached = median(self.values(results))
+        return reached / self.bound if self.at_least else self.bound / reached
+
+
+TARGETS = (
+    Target("Backlog, against Quix Streams", "drain", "somgate", "Quix Streams", "/s", 2),
+    Target("Backlog, against Kafka Streams", "drain", "somgate", "Kafka Streams", "/s", 1.25),
+    Target("Backlog, against the bare loop", "drain", "somgate", "bare loop", "/s", 0.9),
+    Target("HTTP, against the stateless proxy", "http", "somgate", "stateless proxy", "/s", 0.9),
+    Target("Bulk, against the stateless proxy", "http", "bulk", "stateless proxy", "/s", 1.5),
+    Target("Lone publish p50, against the floor", "lone", "somgate", "floor", " ms", 1.4, False),
+    Target("200/s p50, against Kafka Streams", "steady", "somgate p50", "Kafka Streams p50", " ms", 1, False),
+    Target("200/s p99, against Kafka Streams", "steady", "somgate p99", "Kafka Streams p99", " ms", 1, False),
+    Target("1,000,000 stored, against 100,000", "state", "1,000,000 rate", "100,000 rate", "/s", 0.85),
+    Target("Memory with 1,000,000 stored", "state", "1,000,000 MB", None, " MB", 300, False),
+    Target("Memory, against Kafka Streams", "state", "1,000,000 MB", "Kafka Streams MB", " MB", 1, False),
+    Target("Rebuilding, against judging", "drain", "rebuild", "somgate", "/s", 10),
+    Target("500 assets, against 50", "assets", "500", "50", " µs", 12, False),
+    Target("Lone p99 beside bulks, against quiet", "neighbours", "beside bulks", "quiet", " ms", 10, False),
+)
+
+
+def measured(results: Results) -> Iterator[Target]:
+    return (
+        target
+        for target in TARGETS
+        if {target.ours, target.against or target.ours} <= results.get(target.measure, {}).keys()
+    )
