@@ -20,8 +20,10 @@ from streams.records import Reply, reply_of, unpack_replies
 from streams.topics import Layout
 
 _SWEEP_SECONDS = 0.05
-_BUSY_FROM = 8  # waiting messages
-_GATHER_MS = 5
+# A lone message leaves at once. The more are waiting, the longer they gather, so that the broker gets
+# a few large requests: by the number waiting from which it applies, the time in milliseconds.
+_GATHER_MS = {0: 0, 6: 3, 64: 15}
+_BULK_FROM = 6
 
 
 class _Waiting(msgspec.Struct, gc=False):
@@ -64,16 +66,14 @@ class Bus:
         self._intake = layout.topics.intake
         self._loop = loop
         self._notary = Notary(settings.keys, settings.environment)
-        # A lone message leaves at once. Under load, messages gather so that the broker gets fewer requests.
-        self._prompt = _Lane(settings, self._intake, 0)
-        self._gathering = _Lane(settings, self._intake, _GATHER_MS)
+        self._lanes = {least: _Lane(settings, self._intake, linger) for least, linger in _GATHER_MS.items()}
         self._ticket = 0
         self._waiting: dict[int, _Waiting] = {}  # oldest first
         self._closing = False
         metrics.WAITING.set_function(self._waiting.__len__)
 
         # Each ingress reads one partition of the replies, so it seldom fetches another's.
-        self._reply_to = ReplyTo(self._prompt.name, secrets.randbelow(layout.reply_partitions))
+        self._reply_to = ReplyTo(secrets.token_urlsafe(8), secrets.randbelow(layout.reply_partitions))
         topic, partition = layout.topics.replies, self._reply_to.partition
         end = kafka.offsets(kafka.admin(settings), topic, [partition])[partition]
         self._replies = kafka.reader(settings, {"isolation.level": "read_uncommitted"})
@@ -102,7 +102,7 @@ class Bus:
             return waiting.future
         if partition is None:
             partition = ticket % self.partitions if key is None else partition_of(key, self.partitions)
-        lane = self._gathering if in_bulk or len(self._waiting) >= _BUSY_FROM else self._prompt
+        lane = self._lane_for(_BULK_FROM if in_bulk else len(self._waiting))
         attestation = Attestation(
             kind, partition, lane.name, ticket, now_ms(), workspace, producer, traceparent, self._reply_to, ticket
         )
@@ -116,6 +116,12 @@ class Bus:
         else:
             self._waiting[ticket] = waiting
         return waiting.future
+
+    def _lane_for(self, waiting: int) -> _Lane:
+        for least in reversed(self._lanes):
+            if waiting >= least:
+                break
+        return self._lanes[least]
 
     def _listen(self) -> None:
         me = self._reply_to.ingress.encode()
@@ -141,8 +147,8 @@ class Bus:
         """One timer serves all deadlines, and Kafka's delivery reports."""
         self._loop.call_later(_SWEEP_SECONDS, self._sweep)
         try:
-            self._prompt.producer.poll(0)
-            self._gathering.producer.poll(0)
+            for lane in self._lanes.values():
+                lane.producer.poll(0)
         except KafkaException as error:
             exit_now("The intake producer cannot go on", error)
         now, overdue = time.monotonic(), []

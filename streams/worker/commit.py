@@ -19,13 +19,14 @@ class Committer:
     """Commits at once when idle. The next batch builds up meanwhile, so there is no timer."""
 
     def __init__(self, buffer: Buffer, writer: Writer, replies: Producer, reply_topic: str) -> None:
-        self.lock = threading.Condition(threading.Lock())  # hold it to change the open batch, then notify
+        self.lock = threading.Condition(threading.Lock())  # hold it to change the open batch, then `release`
         self.committed: dict[int, int] = {}  # the next intake offset of each partition
         self._buffer = buffer
         self._writer = writer
         self._replies = replies
         self._reply_topic = reply_topic
         self._closing = False
+        self._due = False
         self._loop = asyncio.get_running_loop()
         self._room = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="committer", daemon=True)
@@ -67,11 +68,20 @@ class Committer:
     def _next(self) -> Batch | None:
         with self.lock:
             self._buffer.flying = {}
-            self.lock.wait_for(lambda: self._buffer.open.partitions or self._closing)
+            self.lock.wait_for(lambda: self._due or self._closing)
+            self._due = False
             batch = self._buffer.take()
         if batch.full:
             self._loop.call_soon_threadsafe(self._room.set)
         return batch if batch.partitions else None
+
+    def release(self, *, hold_for_more: bool = False) -> None:
+        """Let the open batch go. With a backlog it fills first, because a transaction's cost is mostly fixed."""
+        with self.lock:
+            batch = self._buffer.open
+            if batch.partitions and (batch.full or not hold_for_more):
+                self._due = True
+                self.lock.notify()
 
     async def room(self) -> None:
         """Wait until the open batch can take more."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +33,7 @@ Fetch = dict[int, Slice]
 
 class Feed:
     def __init__(self, settings: KafkaSettings, topic: str, starts: Mapping[int, int], admin: AdminClient) -> None:
+        self.behind = False  # the last fetch was as large as allowed
         self._topic = topic
         self._admin = admin
         self._next = dict(starts)
@@ -41,12 +42,14 @@ class Feed:
         self._consumer = kafka.reader(settings, _CONFIG)
         self._consumer.assign([TopicPartition(topic, partition, start) for partition, start in starts.items()])
 
-    async def fetch(self) -> Fetch:
+    async def fetch(self, before_waiting: Callable[[], None]) -> Fetch:
         """What has arrived. Waits a moment, and may be empty. Raises KafkaException."""
         loop = asyncio.get_running_loop()
         records: list[Any] = self._consumer.consume(MAX_RECORDS, 0)
         if not records:
+            before_waiting()
             records = await loop.run_in_executor(self._waiter, kafka.take, self._consumer, MAX_RECORDS, 0.1)
+        self.behind = len(records) == MAX_RECORDS
         fetch: Fetch = {}
         overtaken = []
         record: Any

@@ -51,7 +51,7 @@ class Tenure:
         """Hand the agent one fetch at a time. Faust drops an event only in a rebalance, which ends the tenure."""
         while True:
             await self.committer.room()
-            if fetch := await self._feed.fetch():
+            if fetch := await self._feed.fetch(self.committer.release):
                 self._judged.clear()
                 await deliver(fetch)
                 await self._judged.wait()
@@ -65,7 +65,7 @@ class Tenure:
         with self.committer.lock:
             for partition, requests in admitted.items():
                 self._outcomes.settle(partition, fetch[partition], requests, self._holding.progress[partition])
-            self.committer.lock.notify()
+        self.committer.release(hold_for_more=self._feed.behind)
         self._judged.set()
 
     async def _claim(self, claims: Claims, admitted: dict[int, list[Request]]) -> Set[bytes]:
