@@ -11,8 +11,6 @@ from streams.registry.view import Registry
 from streams.settings import KafkaSettings
 from streams.topics import UnreachableError, ensure
 
-_KAFKA_SECONDS = 60
-
 
 def ensure_connection(
     settings: KafkaSettings,
@@ -20,9 +18,10 @@ def ensure_connection(
     workspace: str,
     system_ids: tuple[str, ...],
     check: Callable[[], None],
+    patience: float,
 ) -> dict[str, Any]:
     """New credentials, or nothing if the `kept` ones still stand. Calls `check` while it waits for Kafka."""
-    deadline = time.monotonic() + _KAFKA_SECONDS
+    deadline = time.monotonic() + patience
     while True:
         try:
             ensure(settings, patience=2)

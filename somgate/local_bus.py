@@ -8,24 +8,25 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ingress.settings import IngressSettings
 from somgate import processes
 from somgate.client import call
+from somgate.kafka_distribution import class_path, java
 from somgate.local_kafka import LocalKafka
 from somgate.processes import LOOPBACK, Process, StartError
 from somgate.target import CONNECTION_FILE
-
-if TYPE_CHECKING:
-    from ingress.settings import IngressSettings
 
 FORMAT = 1
 WORKSPACE = "demo"
 SYSTEM_IDS = ("demo-ncs", "demo-mam")
 _START_SECONDS = 300  # a first start may have a long changelog to replay
+_CLUSTER_SECONDS = 15  # for one that should be running already
 _SIGN_IN_SECONDS = 12 * 3600
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -62,8 +63,6 @@ class _Child:
 
 
 class LocalBus:
-    settings: "IngressSettings"  # once started
-
     def __init__(self, data_dir: Path, port: int, kafka: str | None, workers: int) -> None:
         self._folder = data_dir.resolve()
         try:
@@ -95,22 +94,24 @@ class LocalBus:
                 for name in ("signing_key", "admin_token")
             },
         }
+        self.settings = IngressSettings(**self._values)
         self._worker_ports = [processes.free_port() for _ in range(workers)]
         self._workers = [self._role("worker", f"worker-{n}", worker_port=at) for n, at in enumerate(self._worker_ports)]
         self._ingress = self._role("ingress", "ingress", port=self._port)
-        self._children = [child for child in (self._kafka, *self._workers, self._ingress) if child]
+        # Kafka goes last, so that the roles load while its storage is being formatted.
+        self._children = [child for child in (*self._workers, self._ingress, self._kafka) if child]
 
     def _load_kept(self) -> dict[str, Any]:
         path = self._folder / "secrets.json"
         if not path.exists():
             return {"format": FORMAT, "signing_key": secrets.token_hex(32), "admin_token": secrets.token_hex(32)}
-        try:
-            kept: dict[str, Any] = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise StartError(f"{path} is damaged ({error}). Delete it to make new secrets.") from None
-        if kept.get("format") != FORMAT:
-            raise StartError(f"{path} has format {kept.get('format')}, which needs a newer somgate.")
-        return kept
+        with suppress(ValueError):
+            match kept := json.loads(path.read_bytes()):
+                case {"format": int(written_as)} if written_as != FORMAT:
+                    raise StartError(f"{path} has format {written_as}, which needs a newer somgate.")
+                case {"signing_key": str(), "admin_token": str()}:
+                    return dict(kept)
+        raise StartError(f"{path} is damaged. Delete it to make new secrets.")
 
     def _role(self, role: str, name: str, **values: int) -> _Child:
         given = self._values | values | {"data_dir": self._folder / name}
@@ -122,13 +123,15 @@ class LocalBus:
     def start(self) -> None:
         """Returns once a publish would succeed. Raises StartError."""
         print(f"Starting {', '.join(child.name for child in self._children)} in {self._folder}", flush=True)
+        if self._kafka:
+            java()  # fetching these may take longer than the roles would wait for Kafka
+            class_path()
         for child in self._children:
             child.start()
-        from ingress.settings import IngressSettings  # loaded while Kafka starts
         from somgate.demo_connection import ensure_connection
 
-        self.settings = IngressSettings(**self._values)
-        self.kept |= ensure_connection(self.settings, self.kept, WORKSPACE, SYSTEM_IDS, self._check_children)
+        patience = _START_SECONDS if self._kafka else _CLUSTER_SECONDS
+        self.kept |= ensure_connection(self.settings, self.kept, WORKSPACE, SYSTEM_IDS, self._check_children, patience)
         self._write("secrets.json", self.kept)
         deadline = time.monotonic() + _START_SECONDS
         for base in (*(f"http://{LOOPBACK}:{port}" for port in self._worker_ports), self.url):

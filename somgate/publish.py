@@ -1,6 +1,7 @@
 """`somgate publish`."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,8 @@ import typer
 from somgate.display import describe, printable
 from somgate.message_files import STDIN, read_messages
 from somgate.target import AsJson, DataDir, fail, local_bus
+
+_LONGEST = 8_000_000  # the highest size limit that a bus can have
 
 
 def publish(
@@ -38,17 +41,19 @@ def publish(
     path = f"/v1/tenants/{workspace}/{'validate' if dry_run else 'messages'}"
 
     any_refused = False
+    for label, body in _messages(files):
+        status, verdict = client.publish(body, path)
+        any_refused |= status >= 400
+        text = f"{printable(label)}: {'dry run: ' if dry_run else ''}{describe(verdict, status)}"
+        print(json.dumps(verdict | {"status": status}) if as_json else text, flush=True)
+        if status == 429 or status >= 500:  # a later snapshot would overtake this one, and so shut it out
+            fail(f"Stopped at {printable(label)}. Run this again later: what was accepted will not be doubled.", 1)
+    raise typer.Exit(int(any_refused))
+
+
+def _messages(files: list[str]) -> Iterator[tuple[str, bytes]]:
     for name in files:
         try:
-            for label, body in read_messages(name):
-                status, verdict = client.publish(body, path)
-                any_refused |= status >= 400
-                line = (
-                    json.dumps(verdict | {"status": status})
-                    if as_json
-                    else f"{printable(label)}: {describe(verdict, status)}"
-                )
-                print(line, flush=True)
+            yield from read_messages(name, _LONGEST)
         except OSError as error:
             fail(f"{printable(name)}: {error.strerror}")
-    raise typer.Exit(int(any_refused))

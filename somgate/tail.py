@@ -24,6 +24,6 @@ def tail(
     settings = kafka_settings(data_dir, kafka)
     show = topic_reader.as_json if as_json else topic_reader.as_text
     with explained_setup(), suppress(KeyboardInterrupt):
-        for record in topic_reader.read(settings, topic, follow=follow, last=None if from_start else last):
-            if workspace is None or topic_reader.workspace_of(topic, record) == workspace:
-                print(show(topic, record), flush=True)
+        past = None if from_start else last
+        for record in topic_reader.read(settings, topic, follow=follow, last=past, workspace=workspace):
+            print(show(topic, record), flush=True)

@@ -1,7 +1,10 @@
 """Reads the accepted and refused topics, for people."""
 
+import heapq
 import json
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 from somgate.display import printable
@@ -10,49 +13,75 @@ from streams.gateway.stages import labels_of
 from streams.kafka import KafkaError, TopicPartition
 from streams.settings import KafkaSettings, SetupError
 
+_PATIENCE = 5
+_TELLING = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
-def read(settings: KafkaSettings, name: str, *, follow: bool, last: int | None = None) -> Iterator[Any]:
-    """Committed records, from the start or from about the `last` of each partition. Raises SetupError."""
-    topic, admin = settings.topic_prefix + name, kafka.admin(settings)
+
+def read(
+    settings: KafkaSettings, name: str, *, follow: bool, last: int | None = None, workspace: str | None = None
+) -> Iterator[Any]:
+    """Committed records: all past ones or the `last` of them, then new ones if `follow`. Raises SetupError."""
+
+    def wanted(record: Any) -> bool:
+        return workspace is None or _workspace_of(name, record) == workspace
+
+    topic = settings.topic_prefix + name
+    spans = _spans(settings, topic)
+    with closing(kafka.reader(settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 100})) as consumer:
+        if last is None:
+            yield from filter(wanted, _within(consumer, topic, spans))
+        elif last:
+            yield from _latest(consumer, topic, spans, last, wanted)
+        if follow:
+            consumer.assign([TopicPartition(topic, partition, span.stop) for partition, span in spans.items()])
+            while True:
+                if (record := consumer.poll(0.2)) is not None and record.error() is None and wanted(record):
+                    yield record
+
+
+def _spans(settings: KafkaSettings, topic: str) -> dict[int, range]:
+    """Each partition's offsets, short of open transactions."""
+    heard: list[KafkaError] = []
+    admin = kafka.admin(settings, error_cb=heard.append)
     try:
-        partitions = admin.list_topics(topic, 10).topics[topic].partitions
+        partitions = admin.list_topics(topic, _PATIENCE).topics[topic].partitions
         starts = kafka.offsets(admin, topic, partitions, earliest=True)
         ends = kafka.offsets(admin, topic, partitions, stable=True)
     except kafka.KafkaException as error:
-        raise SetupError(f"Cannot read {topic} at {settings.kafka}: {error.args[0].str()}") from None
+        admin.poll(0)
+        cause = next((each for each in heard if each.code() in _TELLING), error.args[0])
+        raise SetupError(f"Cannot read {topic} at {settings.kafka}: {cause.str()}") from None
     if not partitions:
         raise SetupError(f"There is no topic {topic} at {settings.kafka}, or it may not be read.")
-    if last is not None:  # each record can be followed by a commit marker
-        starts = {partition: max(start, ends[partition] - 2 * last) for partition, start in starts.items()}
-    consumer = kafka.reader(settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 100})
-    consumer.assign([TopicPartition(topic, partition, start) for partition, start in starts.items()])
-    behind = {partition for partition in partitions if starts[partition] < ends[partition]}
-    try:
-        yield from _past(consumer, behind, ends, last, follow)
-        while follow:
-            if (record := consumer.poll(0.2)) is not None and record.error() is None:
-                yield record
-    finally:
-        consumer.close()
+    return {partition: range(starts[partition], ends[partition]) for partition in partitions}
 
 
-def _past(consumer: Any, behind: set[int], ends: dict[int, int], last: int | None, follow: bool) -> Iterator[Any]:
-    held, newer = [], []
+def _within(consumer: Any, topic: str, spans: dict[int, range]) -> Iterator[Any]:
+    behind = {partition for partition, span in spans.items() if span}
+    consumer.assign([TopicPartition(topic, partition, spans[partition].start) for partition in behind])
     while behind:
         if (record := consumer.poll(0.2)) is None:
             continue
         if (error := record.error()) and error.code() != KafkaError._PARTITION_EOF:
             continue
-        if error or record.offset() >= ends[record.partition()]:
+        if error or record.offset() >= spans[record.partition()].stop:
             behind.discard(record.partition())
-            newer += [record] if follow and not error else []
-        elif last is None:
-            yield record
         else:
-            held.append(record)
-    held.sort(key=lambda record: record.timestamp()[1])
-    yield from held[max(0, len(held) - (last or 0)) :]
-    yield from newer
+            yield record
+
+
+def _latest(consumer: Any, topic: str, spans: dict[int, range], count: int, wanted: Callable[[Any], bool]) -> list[Any]:
+    """Reads backwards in growing steps: markers, aborted records and other workspaces take up offsets too."""
+    found: dict[int, list[Any]] = {partition: [] for partition in spans}
+    step = 2 * count
+    while spans := {each: span for each, span in spans.items() if span and len(found[each]) < count}:
+        earlier: dict[int, deque[Any]] = {partition: deque(maxlen=count) for partition in spans}
+        for record in filter(wanted, _within(consumer, topic, {each: span[-step:] for each, span in spans.items()})):
+            earlier[record.partition()].append(record)
+        for partition, records in earlier.items():
+            found[partition][:0] = records
+        spans, step = {each: span[:-step] for each, span in spans.items()}, step * 8
+    return list(heapq.merge(*found.values(), key=lambda record: record.timestamp()[1]))[-count:]
 
 
 def as_json(name: str, record: Any) -> str:
@@ -78,7 +107,7 @@ def as_text(name: str, record: Any) -> str:
     return printable("  ".join(part or "-" for part in parts))
 
 
-def workspace_of(name: str, record: Any) -> str | None:
+def _workspace_of(name: str, record: Any) -> str | None:
     about = json.loads(record.value()) if name == "refused" else _headers(record)
     return about["workspace"]  # type: ignore[no-any-return]
 

@@ -1,0 +1,98 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from uuid import uuid4
+
+import pytest
+
+from tests.harness import headers
+from tests.messages import event, rules, snapshot
+
+
+def hand_off(client, story_id, owner):
+    return client.bus.admin("POST", f"/v1/tenants/{client.workspace}/stories/{story_id}/handoff", json={"owner": owner})
+
+
+def outcome(response):
+    return response.status_code, *rules(response.json())
+
+
+def test_the_state_is_that_of_the_last_accepted_snapshot(regular):
+    story_id, assets = str(uuid4()), [{"asset_id": "drone", "asset_type": "VIDEO", "status": "READY"}]
+    last = snapshot(story_id, 2, system_id="mam", story_type="ACTIVE", assets=assets)
+    statuses = [regular.publish(each).status_code for each in (snapshot(story_id), last, snapshot(story_id, 3))]
+    assert statuses == [202, 202, 409]
+    assert regular.story(story_id).json() == {
+        "story_id": story_id,
+        "sequence_number": 2,
+        "updated_at": last["payload"]["updated_at"],
+        "story_type": "ACTIVE",
+        "correlation_id": last["correlation_id"],
+        "members": list(last["payload"]),
+        "assets": {"drone": "VIDEO"},
+        "writer": "mam",
+        "owner": "demo-ncs",
+    }
+
+
+def test_only_a_snapshot_makes_a_story(regular):
+    warning = event("skill.warning.raised")
+    story_id = warning["payload"]["story_id"]
+    assert regular.publish(warning).status_code == 202
+    assert outcome(regular.story(story_id)) == outcome(hand_off(regular, story_id, "mam")) == (404, "story.not_found")
+
+
+def test_any_id_of_up_to_1024_bytes_can_be_named_in_a_path(client):
+    story_ids = ["a/b", "a%2Fb", "a/handoff", ".", "..", "a b+c?d#e", "{x}", "\0", "\n", "🌧", "<script>", "é" * 512]
+    for number, story_id in enumerate(story_ids, 1):
+        assert client.publish(snapshot(story_id, number)).status_code == 202
+    with closing(HTTPConnection("127.0.0.1", client.ingress.port, timeout=30)) as line:  # requests would tidy the dots
+        for number, story_id in enumerate(story_ids, 1):
+            path = f"/v1/tenants/{client.workspace}/stories/%{story_id.encode().hex('%')}"
+            line.request("GET", path, headers=dict([client.authorization]))
+            state = json.load(line.getresponse())
+            assert (state.get("story_id"), state.get("sequence_number")) == (story_id, number)
+
+
+@pytest.mark.parametrize("encoded", ["x" * 1025, "%FF"], ids=["too long", "not UTF-8"])
+def test_an_id_that_a_path_cannot_hold_is_an_invalid_request(regular, encoded):
+    assert outcome(regular.request("GET", f"stories/{encoded}")) == (400, "request.invalid")
+
+
+def test_a_handoff_changes_who_may_write_and_is_on_the_admin_topic(bus):
+    client = bus.connect(bus.workspace(ownership="refuse"))
+    assert outcome(client.publish(snapshot("story", 1, system_id="ncs"))) == (202,)
+    assert outcome(client.publish(snapshot("story", 2, system_id="mam"))) == (409, "story.not_owner")
+    before, response = client.story("story").json(), hand_off(client, "story", "mam")
+    assert (response.status_code, response.json()) == (200, before | {"owner": "mam"})
+    assert outcome(client.publish(snapshot("story", 2, system_id="ncs"))) == (409, "story.not_owner")
+    assert outcome(client.publish(snapshot("story", 2, system_id="mam"))) == (202,)
+    [record] = bus.values_of("admin", workspace=client.workspace, action="story.handoff")
+    assert (record["who"], record["target"]) == ("admin", "story")
+    assert record["details"]["owner"] == {"from": "ncs", "to": "mam"}
+
+
+def test_a_handoff_takes_effect_at_its_place_among_the_messages(bus, client):
+    assert client.publish(snapshot("story", 1)).ok
+    with ThreadPoolExecutor(1) as pool:
+        racing = pool.submit(client.bulk, [snapshot("story", seq) for seq in range(2, 200)])
+        state = hand_off(client, "story", "mam").json()
+        assert racing.result().ok
+    assert client.publish(snapshot("story", 200)).ok
+    warned = ["tolerated" in headers(record) for record in bus.accepted(client.workspace)]
+    assert warned == [seq > state["sequence_number"] for seq in range(1, 201)]
+
+
+def test_only_an_admin_hands_off(bus, regular):
+    story_id = str(uuid4())
+    path, body = f"stories/{story_id}/handoff", {"owner": "mam"}
+    assert regular.publish(snapshot(story_id)).ok
+    assert outcome(regular.request("POST", path, body)) == (403, "admin.required")
+    assert bus.connect(regular.workspace, role="admin").request("POST", path, body).json()["owner"] == "mam"
+
+
+@pytest.mark.parametrize("body", [b"", b"[]", b"{}", b'{"owner": ""}', b'{"owner": 7}', b'{"owner": "\xff"}'])
+def test_a_handoff_needs_an_owner(bus, regular, body):
+    response = bus.admin("POST", f"/v1/tenants/{regular.workspace}/stories/any/handoff", data=body)
+    assert outcome(response) == (400, "request.invalid")

@@ -1,0 +1,47 @@
+"""Runs the commands as a person would."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+from somgate import processes
+from tests.harness import SOMGATE, environment
+
+
+def somgate(*arguments, stdin="", cwd=None, **settings):
+    """Keywords are SOMGATE_* settings."""
+    done = subprocess.run(
+        [*SOMGATE, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment(**settings),
+    )
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def settings_of(bus):
+    return {"kafka": bus.settings.kafka, "topic_prefix": bus.settings.topic_prefix}
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@contextmanager
+def running(command, log, env=None):
+    process = processes.spawn(list(map(str, command)), log, env or environment())
+    try:
+        yield process
+    finally:
+        processes.stop(process, grace=45)
+
+
+def write_connection(client, folder):
+    """What `somgate up` would write, for another bus."""
+    credentials = {"workspace": client.workspace, "client_id": client.client_id, "client_secret": client.secret}
+    path = folder / "connection.json"
+    path.write_text(json.dumps({"url": client.bus.url, **settings_of(client.bus), **credentials}))
+    return path

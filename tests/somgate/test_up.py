@@ -1,0 +1,161 @@
+import json
+import os
+import re
+import secrets
+import signal
+import socket
+import stat
+import subprocess
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import requests
+
+from somgate import topic_reader
+from streams.settings import KafkaSettings
+from tests.harness import SOMGATE, Client, environment, headers, until
+from tests.messages import rules, snapshot
+from tests.somgate.commands import running, somgate
+
+
+class Up:
+    def __init__(self, process, folder, log):
+        self.process, self.file, self.log = process, folder / "connection.json", log
+        until(lambda: "somgate is ready" in log.read_text() or process.poll() is not None, "the bus", 150)
+        assert process.poll() is None, log.read_text()
+        self.told = told = SimpleNamespace(**json.loads(self.file.read_bytes()))
+        self.client = Client(SimpleNamespace(ingresses=[told]), told, told.client_secret)
+
+    def pids(self):
+        """Kafka's, the ingress's, then the workers'."""
+        pids = json.loads(self.file.read_bytes())["pids"]
+        return [pids["kafka"], pids["ingress"], *pids["workers"]]
+
+    def accepted_ids(self):
+        settings = KafkaSettings(kafka=self.told.kafka, topic_prefix=self.told.topic_prefix)
+        return [headers(record)["message_id"] for record in topic_reader.read(settings, "accepted", follow=False)]
+
+    def settled(self, message):
+        """Retries as a producer should."""
+
+        def attempt():
+            try:
+                status = self.client.publish(message).status_code
+            except requests.ConnectionError:
+                return None
+            return status < 500 and status
+
+        return until(attempt, "a verdict", 120)
+
+    def stop(self, number):
+        children = psutil.Process(self.process.pid).children(recursive=True)
+        assert {child.pid for child in children} == set(self.pids()) - {None}
+        self.process.send_signal(number)
+        assert self.process.wait(90) == 0
+        assert not any(child.is_running() for child in children)
+        assert not self.file.exists()
+
+
+@contextmanager
+def up(folder, *arguments, **settings):
+    log = folder.with_name(f"{secrets.token_hex(4)}.log")
+    command = [*SOMGATE, "up", "--data-dir", folder, "--port", 0, *arguments]
+    with running(command, log, environment(**settings)) as process:
+        yield Up(process, folder, log)
+
+
+@pytest.mark.timeout(480)
+def test_with_its_own_kafka_it_survives_faults_and_a_second_up_finds_everything(tmp_path):
+    """One long story, because each start of Kafka is dear."""
+    folder, first, paused = tmp_path / "bus ü", snapshot("story", 5), snapshot("story", 6)
+    with up(folder, partitions=2, verdict_wait_seconds=3) as bus:
+        assert [stat.S_IMODE(path.stat().st_mode) for path in (bus.file, folder / "secrets.json")] == [0o600] * 2
+        assert bus.told.workspace == "demo"
+        assert bus.settled(first) == bus.settled(snapshot(system_id="demo-mam")) == 202
+        assert bus.settled(snapshot(system_id="other")) == 403
+
+        rival = somgate("up", "--data-dir", folder, "--port", 0)
+        assert (rival.returncode, "Another `somgate up`" in rival.stderr, bus.file.exists()) == (1, True, True)
+
+        kafka = bus.pids()[0]
+        os.kill(kafka, signal.SIGSTOP)
+        try:
+            response = bus.client.publish(paused)
+        finally:
+            os.kill(kafka, signal.SIGCONT)
+        assert (response.status_code, rules(response.json())) == (503, ["bus.publish_failed"])
+        assert "within 3 s" in response.json()["message"] or "TIMED_OUT" in response.json()["message"]
+        assert bus.settled(paused) in (200, 202)
+        assert bus.accepted_ids().count(paused["message_id"]) == 1
+
+        accepted, before = sorted(bus.accepted_ids()), bus
+        bus.stop(signal.SIGINT)
+
+    with up(folder) as bus:
+        for name in ("client_id", "client_secret", "admin_token"):
+            assert getattr(bus.told, name) == getattr(before.told, name)
+        bus.client.token = before.client.token
+        assert bus.client.publish(first).status_code == 200
+        assert rules(bus.client.publish(snapshot("story", 6)).json()) == ["sequence_number.not_increasing"]
+        assert sorted(bus.accepted_ids()) == accepted
+
+        killed = bus.pids()
+        for pid in killed:
+            os.kill(pid, signal.SIGKILL)
+        until(lambda: not set(bus.pids()) & set(killed), "every child to be started again")
+        assert bus.settled(snapshot("story", 7)) in (200, 202)  # on the same port
+        assert bus.settled(snapshot("story", 7)) == 409
+
+        children = [psutil.Process(pid) for pid in bus.pids()]
+        bus.process.kill()
+        until(lambda: all(map(has_ended, children)), "the children to follow their parent")
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_on_a_given_cluster_the_demo_plays_and_its_curl_line_works_as_pasted(kafka_address, tmp_path):
+    prefix = f"t{secrets.token_hex(4)}."
+    with up(tmp_path / "bus", "--kafka", kafka_address, "--workers", 2, "--demo", topic_prefix=prefix) as bus:
+        assert (bus.told.kafka, bus.pids()[0], len(bus.pids())) == (kafka_address, None, 4)
+        story, accepted, refused = re.split(r"^On \S+:$", bus.log.read_text(), flags=re.MULTILINE)
+        assert re.findall(r"^   (\d{3}) ", story, re.MULTILINE) == ["202", "202", "202", "409", "409", "200", "202"]
+        assert re.findall(r"#\d \w+", accepted) == ["#1 PLANNED", "#2 ACTIVE", "#3 ACTIVE", "#4 KILLED"]
+        assert re.findall(r" 409 (\S+)", refused) == ["sequence_number.not_increasing", "snapshot.assets_dropped"]
+
+        [line] = re.findall(r"^curl .*", refused, re.MULTILINE)
+        verdict = json.loads(subprocess.check_output(["sh", "-c", line]))
+        assert verdict["message_id"] in bus.accepted_ids()
+
+        url = f"{bus.told.url}/v1/tenants/demo/stories/{re.search(r'bridge-[0-9a-f]+', accepted)[0]}"
+        state = requests.get(url, headers={"Authorization": f"Bearer {bus.told.admin_token}"}, timeout=30).json()
+        assert state["story_type"] == "KILLED"
+        assert "demo" in somgate("workspace", "list", "--data-dir", tmp_path / "bus").stdout
+        bus.stop(signal.SIGTERM)
+
+
+def test_a_taken_port_is_explained_and_a_stale_connection_file_is_removed(tmp_path):
+    (tmp_path / "connection.json").write_text("{}")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = somgate("up", "--data-dir", tmp_path, "--port", taken.getsockname()[1])
+    assert (done.returncode, "is in use" in done.stderr) == (1, True)
+    assert not (tmp_path / "connection.json").exists()
+
+
+@pytest.mark.parametrize("content", ["{", "[]", '{"format": 1}'])
+def test_damaged_secrets_are_explained(tmp_path, content):
+    (tmp_path / "secrets.json").write_text(content)
+    done = somgate("up", "--data-dir", tmp_path, "--port", 0)
+    assert (done.returncode, "secrets.json is damaged" in done.stderr) == (1, True)
+
+
+def test_wrong_settings_stop_it_before_anything_starts(tmp_path):
+    done = somgate("up", "--data-dir", tmp_path, "--port", 0, signing_key="short")
+    assert (done.returncode, "SOMGATE_SIGNING_KEY" in done.stderr) == (2, True)
+    assert not (tmp_path / "kafka").exists()
