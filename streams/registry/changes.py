@@ -195,6 +195,8 @@ def _with(entry: E, values: dict[str, Any], allowed: frozenset[str]) -> E:
     if unknown := values.keys() - allowed:
         raise refusal("request.invalid", f"{quote(min(unknown))} is not one of {', '.join(sorted(allowed))}.")
     try:
-        return msgspec.json.decode(msgspec.json.encode(msgspec.to_builtins(entry) | values), type=type(entry))
+        changed = msgspec.convert(msgspec.to_builtins(entry) | msgspec.to_builtins(values), type(entry))
+        msgspec.json.encode(changed)  # text from a command line may not be Unicode
+        return changed
     except ValueError as error:
         raise refusal("request.invalid", f"{str(error)[:300]}.") from None

@@ -1,0 +1,14 @@
+"""Runs an ingress with a defect in its publish route."""
+
+from ingress import publish
+from somgate.cli import main
+
+
+def defect(_):
+    raise ZeroDivisionError
+
+
+if __name__ == "__main__":
+    assert callable(publish.skim_key)
+    publish.skim_key = defect
+    main()

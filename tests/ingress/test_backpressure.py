@@ -1,0 +1,147 @@
+"""The bounds on what an ingress holds. Requests are kept waiting by pausing the worker, or by sending half."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from ingress.listener import MAX_HEAD_BYTES
+from tests.harness import Bus, until
+from tests.ingress.guarded import Wire, extra_ingress, paused, refusal, through
+from tests.messages import encode, padded, snapshot
+
+OVERLOADED = (503, "bus.overloaded")
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: bus\r\n\r\n"
+BOUNDS = {"max_waiting": 4, "max_buffered_bytes": 100_000, "max_bulk_bytes": 100_000}
+PATIENT = {"verdict_wait_seconds": 120, "body_timeout_seconds": 120}
+
+
+@pytest.fixture(scope="module")
+def tight(kafka_address, tmp_path_factory):
+    settings = BOUNDS | PATIENT | {"partitions": 1, "session_timeout_seconds": 30}
+    with Bus(kafka_address, tmp_path_factory.mktemp("tight"), **settings) as bus:
+        yield bus.start()
+
+
+@pytest.fixture(scope="module")
+def sender(tight):
+    return tight.connect()
+
+
+@pytest.fixture(scope="module")
+def impatient(bus, tmp_path_factory):
+    settings = {"body_timeout_seconds": 0.3, "idle_timeout_seconds": 1}
+    with extra_ingress(bus, tmp_path_factory.mktemp("impatient"), **settings) as ingress:
+        yield ingress
+
+
+@pytest.fixture
+def wires():
+    with ExitStack() as stack:
+        yield lambda ingress: stack.enter_context(Wire(ingress))
+
+
+def wait_for_gauge(ingress, name, value, **labels):
+    until(lambda: ingress.metric(f"somgate_ingress_{name}", **labels) == value, f"{name} to be {value}")
+
+
+def test_past_the_waiting_bound_comes_503_and_those_waiting_get_their_verdicts(tight, sender, wires):
+    bodies, late = [encode(snapshot()) for _ in range(4)], snapshot()
+    with paused(tight.workers[0].process):
+        waiting = [wires(sender.ingress).start_publish(sender, len(body)).send(body) for body in bodies]
+        wait_for_gauge(sender.ingress, "waiting", 4)
+        response = sender.publish(late)
+        assert refusal(response) == OVERLOADED
+        assert response.headers["Retry-After"] == "1"
+        assert refusal(sender.story("any")) == OVERLOADED
+        assert [event["status_code"] for event in sender.bulk([snapshot(), snapshot()]).json()["events"]] == [503, 503]
+    assert [wire.answer().status_code for wire in waiting] == [202] * 4
+    assert sender.publish(late).status_code == 202
+    until(lambda: tight.values_of("refused", message_id=late["message_id"], status=503), "the refusal's record")
+
+
+def test_bytes_are_held_until_the_verdict_and_bounded(tight, sender, wires):
+    first, second = padded(snapshot(), 60_000), padded(snapshot(), 60_000)
+    with paused(tight.workers[0].process):
+        waiting = wires(sender.ingress).start_publish(sender, len(first)).send(first)
+        wait_for_gauge(sender.ingress, "buffered_bytes", 60_000, kind="message")
+        assert refusal(sender.publish(second)) == OVERLOADED
+    assert waiting.answer().status_code == 202
+    assert sender.publish(second).status_code == 202
+    wait_for_gauge(sender.ingress, "buffered_bytes", 0)
+
+
+def test_bulks_have_a_budget_of_their_own_which_a_broken_one_gives_back(sender):
+    body = b'{"events":[%b]}' % padded(snapshot(), 60_000)
+    with Wire(sender.ingress) as unfinished:
+        unfinished.start_publish(sender, len(body), "messages/bulk")
+        wait_for_gauge(sender.ingress, "buffered_bytes", len(body), kind="bulk")
+        assert refusal(sender.request("POST", "messages/bulk", body)) == OVERLOADED
+        assert sender.publish(snapshot()).status_code == 202
+    wait_for_gauge(sender.ingress, "buffered_bytes", 0)
+    assert sender.request("POST", "messages/bulk", body).json()["events"][0]["status"] == "ACCEPTED"
+
+
+def test_only_so_many_bodies_are_read_at_once(sender, wires):
+    bodies = [encode(snapshot()) for _ in range(4)]
+    slow = [wires(sender.ingress).start_publish(sender, len(body)).send(body[:10]) for body in bodies]
+    wait_for_gauge(sender.ingress, "buffered_bytes", 40, kind="message")
+    assert refusal(wires(sender.ingress).start_publish(sender, 500).answer()) == OVERLOADED
+    assert [wire.send(body[10:]).answer().status_code for wire, body in zip(slow, bodies, strict=True)] == [202] * 4
+
+
+@pytest.mark.parametrize("route", ["messages", "messages/bulk"])
+def test_a_body_that_never_ends_gets_503_and_frees_its_bytes(impatient, regular, wires, route):
+    assert refusal(wires(impatient).start_publish(regular, 500, route).send(b"{").answer()) == OVERLOADED
+    wait_for_gauge(impatient, "buffered_bytes", 0)
+
+
+def test_silent_and_half_spoken_connections_are_closed(impatient, wires):
+    silent, half_spoken, used = wires(impatient), wires(impatient).send(HEALTH[:-2]), wires(impatient).send(HEALTH)
+    assert used.answer().status_code == 200
+    assert [wire.closed() for wire in (silent, half_spoken, used)] == [True] * 3
+
+
+def test_headers_that_go_on_and_on_are_refused(bus, wires):
+    filler = b"".join(b"X-%d: %b\r\n" % (number, b"x" * 8000) for number in range(9))
+    head = (HEALTH[:-2] + filler)[: MAX_HEAD_BYTES + 1]
+    assert refusal(wires(bus.ingresses[0]).send(head).answer()) == (400, "request.invalid")
+
+
+def test_large_bodies_on_one_connection_are_not_taken_for_headers(regular, wires):
+    wire = wires(regular.ingress)
+    for size, status in ((200_000, 202), (900_000, 413), (200_000, 202)):
+        assert wire.start_publish(regular, size).send(padded(snapshot(), size)).answer().status_code == status
+
+
+def test_a_full_ingress_turns_newcomers_away_until_it_can_drop_an_idle_connection(bus, regular, tmp_path, wires):
+    with extra_ingress(bus, tmp_path, max_connections=2, **PATIENT) as ingress:
+        body = encode(snapshot())
+        busy = [wires(ingress).start_publish(regular, len(body)) for _ in range(2)]
+        answer = wires(ingress).send(HEALTH).answer()
+        assert refusal(answer) == OVERLOADED
+        assert answer.headers["Retry-After"] == "1"
+
+        assert busy[0].send(body).answer().status_code == 202
+        until(lambda: through(ingress, regular).publish(snapshot()).status_code == 202, "room for a newcomer")
+        assert busy[0].closed()
+        assert busy[1].send(body).answer().status_code == 200
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "POST /v1/jwt/messages HTTP/1.1\r\nHost: bus\r\nAuthorization : Bearer {token}\r\n\r\n",
+        "POST /v1/jwt/messages HTTP/1.1\r\nHost: bus\r\nAuthorization: Bearer {token}\x01\r\n\r\n",
+        "POST /v1/jwt/messages HTTP/1.1\r\nHost: bus\r\nAuthorization: Bearer {token}" + "x" * 17_000 + "\r\n\r\n",
+        "POST /v1/jwt/messages HTTP/1.1\r\nHost: bus\r\nExpect: {token}\r\nContent-Length: 2\r\n\r\n",
+        "GET /?token={token} HTTP/9\r\n\r\n",
+        "{token}\r\n\r\n",
+    ],
+    ids=["name", "value", "too long", "expect", "version", "not HTTP"],
+)
+def test_malformed_http_gets_the_usual_error_body_and_is_never_quoted(regular, wires, head):
+    answer = wires(regular.ingress).send(head.format(token=regular.token).encode()).answer()
+    assert refusal(answer) == (400, "request.invalid")
+    assert (answer.json()["error"], answer.json()["status_code"]) == ("BAD_REQUEST", 400)
+    for piece in (regular.token[:20], regular.token[-20:]):
+        assert piece not in answer.content.decode() + regular.ingress.log.read_text()

@@ -1,0 +1,48 @@
+"""Writes docs/settings.md from the settings classes: `python -m tests.streams.settings_page`."""
+
+from pathlib import Path
+
+from ingress.settings import IngressSettings
+from streams.settings import BusSettings, KafkaSettings, WorkerSettings
+
+PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
+_INTRODUCTION = """# Settings
+
+Settings are environment variables, and an empty one counts as unset. `somgate up` passes them on to its children. A wrong
+value ends the process at start with status 2. `somgate publish` also reads `SOMGATE_URL`, `SOMGATE_CLIENT_ID` and
+`SOMGATE_CLIENT_SECRET`.
+
+Give every process of a bus the same topic prefix, message size, environment, schema pack and signing keys.
+
+<!-- Made from the settings classes by `python -m tests.streams.settings_page`. -->
+"""
+_SECTIONS = {
+    "Kafka: both roles, and the commands": (KafkaSettings, None),
+    "Both roles": (BusSettings, KafkaSettings),
+    "The ingress": (IngressSettings, BusSettings),
+    "The worker": (WorkerSettings, BusSettings),
+}
+
+
+def _default(field):
+    if field.is_required():
+        return "required"
+    if field.default is None or field.default == []:
+        return ""
+    return f"`{str(field.default).lower() if isinstance(field.default, bool) else field.default}`"
+
+
+def page():
+    lines = [_INTRODUCTION]
+    for title, (settings, base) in _SECTIONS.items():
+        lines += [f"## {title}", "", "| Variable | Default | Meaning |", "|---|---|---|"]
+        for name, field in settings.model_fields.items():
+            if base is None or name not in base.model_fields:
+                assert field.description, f"{name} needs a description"
+                lines.append(f"| `SOMGATE_{name.upper()}` | {_default(field)} | {field.description} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
