@@ -11,6 +11,7 @@ from ingress import bulk, health, oauth, publish, stories
 from ingress.context import CONTEXT, Context
 from ingress.door import door
 from ingress.listener import Listener
+from ingress.portal.mount import mount, start_indexing
 from ingress.settings import IngressSettings
 from streams import logs, runtime
 from streams.gateway.verdict import RefusalError
@@ -26,6 +27,7 @@ def make_app(context: Context) -> web.Application:
     app[health.READINESS] = health.Readiness()
     for module in (publish, bulk, stories, oauth, health):
         app.add_routes(module.routes)
+    mount(app, context.settings)
     return app
 
 
@@ -55,6 +57,8 @@ async def _serve(settings: IngressSettings) -> None:
                 await asyncio.to_thread(context.connect, asyncio.get_running_loop())
             except (UnreachableError, KafkaException, RefusalError) as error:
                 log.warning("Waiting for Kafka", extra=fields(cause=str(error)))
+        if not stop.is_set():
+            start_indexing(runner.app)
         runtime.tune()
         log.info("Serving", extra=fields(addresses=runner.addresses))
         await stop.wait()

@@ -25,3 +25,4 @@ class IngressSettings(BusSettings):
     body_timeout_seconds: float = Field(10, gt=0, description="How long a body may take. A bulk gets six times this.")
     max_connections: int = Field(8192, ge=1, description="Open connections. When full, the longest idle is dropped.")
     idle_timeout_seconds: float = Field(75, gt=0, description="How long to wait for a request's headers.")
+    portal_index: bool = Field(True, description="Keep the index that the portal's timeline and audit read.")

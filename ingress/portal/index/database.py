@@ -1,0 +1,102 @@
+"""The index's file and tables."""
+
+import sqlite3
+from pathlib import Path
+
+from ingress.portal.index.places import FIRST_ADMIN
+
+FORMAT = 1
+NO_WORKSPACE = ""  # of unauthenticated callers, and of events that concern the whole bus
+NO_STORY = b""  # a blob, so that it equals no story id, not even the empty one
+
+_TABLES = f"""
+CREATE TABLE about (topic_ids TEXT NOT NULL, complete INTEGER NOT NULL);
+CREATE TABLE progress (topic TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic, partition));
+
+-- A thread is a pair of story id and correlation id. Its number rises with time, so that
+-- the indexes below grow at their ends, and a batch rewrites few pages.
+CREATE TABLE threads (
+    thread INTEGER PRIMARY KEY, workspace TEXT, story, correlation TEXT, accepted INTEGER,
+    UNIQUE (workspace, story, correlation)
+);
+
+-- `written` is when the verdict was, and `turn` the intake offset. `item` is what the API shows.
+CREATE TABLE records (
+    place INTEGER PRIMARY KEY, workspace TEXT, thread INTEGER, written INTEGER, turn INTEGER,
+    snapshot INTEGER, item BLOB
+);
+CREATE INDEX records_by_thread ON records (thread, written, turn, snapshot);
+CREATE INDEX actions_by_time ON records (workspace, written) WHERE place >= {FIRST_ADMIN};
+
+-- A row for each rule that a refusal names. Rank 0 is its first, and 1 the first of another source.
+CREATE TABLE refusals (
+    workspace TEXT, rule TEXT, at INTEGER, place INTEGER, rank INTEGER, attempts INTEGER, thread INTEGER,
+    producer TEXT, source TEXT,
+    PRIMARY KEY (workspace, rule, at, place)
+) WITHOUT ROWID;
+CREATE INDEX refusals_by_thread ON refusals (thread, rank, attempts, producer, source);
+
+-- `snapshot` is the place of the last accepted one, which `heading` and `words` come from.
+CREATE TABLE stories (
+    workspace TEXT, story TEXT, at INTEGER, snapshot INTEGER, words TEXT, heading BLOB,
+    UNIQUE (workspace, story)
+);
+CREATE INDEX stories_by_time ON stories (workspace, at, story, words);
+
+PRAGMA user_version = {FORMAT};
+"""
+
+
+def path_in(data_dir: Path) -> Path:
+    return data_dir.absolute() / "portal" / "index.sqlite"
+
+
+def remove(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """As against a full disk, a lock or a file that is being replaced."""
+    code = getattr(error, "sqlite_errorcode", None)
+    return code is None or code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    """Everything read through it is of one moment."""
+    db = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)
+    db.execute("BEGIN")
+    return db
+
+
+def open_to_write(path: Path, topic_ids: str) -> sqlite3.Connection:
+    """The index that is there, if it is sound and of this format and these topics. Else an empty one."""
+    if not (path.exists() and _is_usable(path, topic_ids)):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove(path)
+    db = sqlite3.connect(path)
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = NORMAL")
+    db.execute("PRAGMA cache_size = -16384")
+    db.execute("PRAGMA wal_autocheckpoint = 4096")
+    db.execute("PRAGMA journal_size_limit = 33554432")
+    if db.execute("PRAGMA user_version").fetchone() == (0,):
+        db.executescript(f"BEGIN; {_TABLES}")
+        db.execute("INSERT INTO about VALUES (?, 0)", (topic_ids,))
+        db.commit()
+    return db
+
+
+def _is_usable(path: Path, topic_ids: str) -> bool:
+    db = sqlite3.connect(path)
+    try:
+        same_format = db.execute("PRAGMA user_version").fetchone() == (FORMAT,)
+        return bool(same_format and db.execute("SELECT topic_ids FROM about").fetchone() == (topic_ids,))
+    except sqlite3.DatabaseError:
+        return False
+    finally:
+        db.close()
+
+
+def is_complete(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT complete FROM about").fetchone()[0])

@@ -1,0 +1,78 @@
+"""What the index keeps of a record. The API shows these as they are."""
+
+import re
+from hashlib import sha256
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from streams.gateway.keys import MAX_KEY_BYTES
+from streams.gateway.verdict import Finding
+
+_SHORTENED = re.compile(r".{256,1025}…[0-9a-f]{64}", re.DOTALL)
+
+
+class Heading(msgspec.Struct, gc=False):
+    """What a snapshot says of its story. The sequence number is text, spelt as it was sent."""
+
+    headline: str
+    slug: str
+    story_type: str
+    sequence_number: str
+
+
+class _Attempt(msgspec.Struct, tag_field="kind", gc=False, kw_only=True):
+    id: str = ""
+    received_at: str
+    producer: str | None
+    producer_name: str | None = None
+    system_id: str | None
+    message_id: str | None
+    message_type: str | None
+    story_id: str | None
+    correlation_id: str | None
+    intake: str | None
+
+
+class AcceptedMessage(_Attempt, tag="accepted", kw_only=True):
+    """A record of the accepted topic, without its body."""
+
+    tolerated: list[Finding]
+    snapshot: Heading | None
+
+
+class Refusal(_Attempt, tag="refused", kw_only=True):
+    """A record of the refused topic, without its body. A sample stands for several `attempts`."""
+
+    status: int
+    violations: list[Finding]
+    via: Literal["http", "kafka"]
+    attempts: Annotated[int, msgspec.Meta(ge=1, le=10**12)] = 1
+
+
+class Action(msgspec.Struct, tag="admin", tag_field="kind", kw_only=True):
+    """A record of the admin topic."""
+
+    id: str = ""
+    when: str
+    who: str
+    action: str
+    target: str
+    target_name: str | None = None
+    details: dict[str, Any]
+
+
+Item = AcceptedMessage | Refusal | Action
+decode_item = msgspec.json.Decoder(Item).decode
+
+
+def short_story_id(story_id: str) -> str:
+    """An id too long for a URL becomes its start and its hash: too long itself to be a short id."""
+    if len(story_id) * 4 <= MAX_KEY_BYTES or len(raw := story_id.encode()) <= MAX_KEY_BYTES:
+        return story_id
+    return f"{raw[:MAX_KEY_BYTES].decode(errors='ignore')}…{sha256(raw).hexdigest()}"
+
+
+def asked_story_id(story_id: str) -> str:
+    """A caller may give the whole id, or the shortened one."""
+    return story_id if _SHORTENED.fullmatch(story_id) else short_story_id(story_id)

@@ -1,0 +1,95 @@
+"""Queries about stories and single records."""
+
+import json
+import sqlite3
+from typing import Any
+
+import msgspec
+
+from ingress.portal.index.database import NO_STORY, is_complete
+from ingress.portal.index.items import Action, Heading, Item, asked_story_id, decode_item
+from ingress.portal.index.places import FIRST_ADMIN, FIRST_REFUSED
+from ingress.portal.paging import LARGEST, Page, Paged, page_of, position
+from ingress.portal.shapes import StorySearch, StorySummary, TimelineQuery
+from streams.clock import iso
+
+# A refused message may carry any correlation id, so those count only for a story with nothing accepted.
+_THREADS = """
+WITH own AS MATERIALIZED (SELECT * FROM threads WHERE workspace = :workspace AND story = :story)
+SELECT thread FROM own UNION ALL
+SELECT thread FROM threads WHERE workspace = :workspace AND story = :none AND correlation IN
+    (SELECT correlation FROM own WHERE correlation != '' AND accepted = (SELECT max(accepted) FROM own))
+"""
+IN_THREADS = "thread IN (SELECT value FROM json_each(:threads))"
+
+
+def threads_of(db: sqlite3.Connection, workspace: str, story_id: str) -> str:
+    """For IN_THREADS: messages that name the story, and those that name none but share its correlation id."""
+    values = {"workspace": workspace, "story": asked_story_id(story_id), "none": NO_STORY}
+    return json.dumps([thread for (thread,) in db.execute(_THREADS, values)])
+
+
+def search(db: sqlite3.Connection, workspace: str, query: StorySearch) -> Page[StorySummary]:
+    """Most recently active first. Every word must occur in the id, the slug or the headline."""
+    after = position(query.cursor, (LARGEST, ""))
+    words = sorted(set(query.q.casefold().split()), key=len, reverse=True)
+    rows = db.execute(
+        "SELECT at, story, heading FROM stories INDEXED BY stories_by_time WHERE workspace = ? AND (at, story) < (?, ?)"
+        f"{' AND instr(words, ?)' * len(words)} ORDER BY at DESC, story DESC LIMIT ?",
+        (workspace, *after, *words, query.limit + 1),
+    ).fetchall()
+
+    def summary(row: tuple[Any, ...]) -> StorySummary:
+        at, story, heading = row
+        counts = db.execute(
+            f"SELECT count(*) FILTER (WHERE place < {FIRST_REFUSED}),"
+            f" count(*) FILTER (WHERE place >= {FIRST_REFUSED} AND place < {FIRST_ADMIN})"
+            f" FROM records INDEXED BY records_by_thread WHERE {IN_THREADS}",
+            {"threads": threads_of(db, workspace, story)},
+        ).fetchone()
+        return StorySummary(story, iso(at), heading and msgspec.json.decode(heading, type=Heading), *counts)
+
+    return page_of(rows, query.limit, summary, lambda row: row[:2], is_complete(db))
+
+
+def timeline(db: sqlite3.Connection, workspace: str, query: TimelineQuery) -> Page[Item]:
+    """In the order of the verdicts."""
+    sign, direction, edge = (">", "ASC", -LARGEST) if query.order == "oldest" else ("<", "DESC", LARGEST)
+    written, turn, place = position(query.cursor, (edge, 0, 0))
+    rows = db.execute(
+        f"SELECT written, turn, place FROM records INDEXED BY records_by_thread WHERE {IN_THREADS}"
+        f" AND (written, turn, place) {sign} (:written, :turn, :place)"
+        f" ORDER BY written {direction}, turn {direction}, place {direction} LIMIT :limit",
+        {"threads": threads_of(db, workspace, query.story_id), "limit": query.limit + 1}
+        | {"written": written, "turn": turn, "place": place},
+    ).fetchall()
+    return page_of(rows, query.limit, lambda row: item_at(db, row[2]), lambda row: row, is_complete(db))
+
+
+def actions(db: sqlite3.Connection, workspace: str, query: Paged) -> Page[Action]:
+    """Newest first."""
+    rows = db.execute(
+        f"SELECT written, place FROM records INDEXED BY actions_by_time WHERE place >= {FIRST_ADMIN}"
+        " AND workspace = ? AND (written, place) < (?, ?) ORDER BY written DESC, place DESC LIMIT ?",
+        (workspace, *position(query.cursor, (LARGEST, 0)), query.limit + 1),
+    ).fetchall()
+    return page_of(rows, query.limit, lambda row: item_at(db, row[1]), lambda row: row, is_complete(db))
+
+
+def item_at(db: sqlite3.Connection, place: int) -> Any:
+    return decode_item(db.execute("SELECT item FROM records WHERE place = ?", (place,)).fetchone()[0])
+
+
+def record(db: sqlite3.Connection, workspace: str, place: int) -> Item | None:
+    row = db.execute("SELECT item FROM records WHERE place = ? AND workspace = ?", (place, workspace)).fetchone()
+    return decode_item(row[0]) if row else None
+
+
+def previous_snapshot(db: sqlite3.Connection, workspace: str, story_id: str, place: int) -> int | None:
+    """A story's snapshots share a partition, so their places are in order."""
+    found: int | None = db.execute(
+        "SELECT max(place) FROM records INDEXED BY records_by_thread"
+        f" WHERE {IN_THREADS} AND snapshot AND place < :place",
+        {"threads": threads_of(db, workspace, story_id), "place": place},
+    ).fetchone()[0]
+    return found

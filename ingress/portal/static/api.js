@@ -1,0 +1,71 @@
+// Calls the JSON routes. The token lasts as long as the tab; a secret is only ever held in memory.
+
+export const session = { who: null, role: null, busAdmin: false, index: true, workspace: null };
+let credentials = null;
+
+export class Refusal extends Error {
+  constructor(status, body) {
+    super(body.message ?? body.error_description ?? `The server answered with status ${status}.`);
+    this.status = status;
+    this.rule = body.violations?.[0].rule;
+  }
+}
+
+export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
+export const address = (view, values = {}) => `#/${view}?${query(values)}`.replace(/\?$/, "");
+export const tenant = () => `/v1/tenants/${encodeURIComponent(session.workspace)}`;
+
+// An integer past 2^53 stays as the digits that were sent.
+const exact = (_, value, context) =>
+  typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context ? context.source : value;
+
+async function send(path, options) {
+  // Without credentials, a 401 cannot raise the browser's own password box.
+  const response = await fetch(path, { credentials: "omit", ...options }).catch(() => {
+    throw new Error("The bus cannot be reached.");
+  });
+  if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
+  return response;
+}
+
+export async function request(method, path, body, mayRenew = true) {
+  const headers = { Authorization: `Bearer ${sessionStorage.token}` };
+  if (body !== undefined) headers["Content-Type"] = "application/json";
+  try {
+    return await send(path, { method, headers, body: typeof body === "object" ? JSON.stringify(body) : body });
+  } catch (error) {
+    if (error.status !== 401) throw error;
+    if (mayRenew && credentials && (await signIn(credentials).then(() => true, () => false))) {
+      return request(method, path, body, false);
+    }
+    if (session.who) signOut("Your session has ended. Sign in again.");
+    throw error;
+  }
+}
+
+export const call = async (method, path, body) => JSON.parse(await (await request(method, path, body)).text(), exact);
+export const get = (path, values = {}) => call("GET", `${path}?${query(values)}`);
+
+export async function all(path) {
+  const items = [];
+  for (let page = { next: undefined }; page.next !== null; items.push(...page.items)) {
+    page = await get(path, { limit: 500, cursor: page.next });
+  }
+  return items;
+}
+
+export async function signIn(given) {
+  const body = query({ grant_type: "client_credentials", ...given });
+  sessionStorage.token = (await (await send("/v1/oauth/token", { method: "POST", body })).json()).access_token;
+  credentials = given;
+}
+
+export function forget() {
+  credentials = session.who = session.role = null;
+  sessionStorage.clear();
+}
+
+export function signOut(reason) {
+  forget();
+  dispatchEvent(new CustomEvent("signedout", { detail: reason }));
+}

@@ -1,0 +1,87 @@
+// Signs in, and shows the view that the address names.
+import { all, forget, get, session, signOut } from "./api.js";
+import { actionsView, auditView } from "./audit.js";
+import { connectionsView, newWorkspace } from "./connections.js";
+import { button, empty, failure, fill, h, loading, select, showSection } from "./dom.js";
+import { playgroundView } from "./playground.js";
+import { signInView } from "./sign-in.js";
+import { storiesView } from "./stories.js";
+import { storyView } from "./story.js";
+
+const VIEWS = new Map([
+  ["stories", { view: storiesView, section: "stories" }],
+  ["story", { view: storyView, section: "stories" }],
+  ["audit", { view: auditView, section: "audit", readers: true }],
+  ["actions", { view: actionsView, section: "audit", readers: true }],
+  ["playground", { view: playgroundView, section: "playground" }],
+  ["connections", { view: connectionsView, section: "connections", readers: true }],
+]);
+const main = document.getElementById("main");
+const account = document.getElementById("account");
+let showing = new AbortController();
+
+async function enter() {
+  const { who, role, workspace, index } = await get("/v1/session");
+  const names = workspace ? [workspace] : (await all("/v1/tenants")).map((each) => each.name);
+  const chosen = names.includes(sessionStorage.workspace) ? sessionStorage.workspace : names[0];
+  Object.assign(session, { who, role, index, busAdmin: !workspace, workspace: chosen });
+  sessionStorage.role = role;
+  const onchange = (event) => {
+    sessionStorage.workspace = session.workspace = event.target.value;
+    show();
+  };
+  fill(
+    account,
+    names.length > 1
+      ? select({ "aria-label": "Workspace", onchange }, names.map((name) => [name, name]), chosen)
+      : chosen && h("span.workspace", { title: "Workspace" }, chosen),
+    h("span.who", { title: `${who}, ${role}` }, who.replace(/ \(c[0-9a-f]+\)$/, "")),
+    h("button", { type: "button", onclick: () => signOut() }, "Sign out"),
+  );
+}
+
+function content(name, parameters, signal) {
+  const found = VIEWS.get(name || (session.role === "producer" ? "playground" : "stories"));
+  showSection(found?.section, session.role);
+  if (!found) return empty("There is no such page", "Choose a section above.");
+  if (found.readers && session.role === "producer") return empty("For auditors and admins", "You are a producer.");
+  if (!session.workspace) return empty("This bus has no workspace yet", button("New workspace", newWorkspace, "primary"));
+  return found.view(parameters, signal);
+}
+
+async function show(reason) {
+  showing.abort();
+  const { signal } = (showing = new AbortController());
+  for (const open of document.querySelectorAll("dialog")) open.close();
+  if (location.hash.startsWith("#token=")) {
+    forget();
+    sessionStorage.token = location.hash.slice("#token=".length);
+    history.replaceState(null, "", "/"); // out of the address bar and the history
+  }
+  if (!session.who && sessionStorage.token) {
+    fill(main, loading());
+    try {
+      await enter();
+    } catch (error) {
+      if (![401, 403].includes(error.status)) return fill(main, failure(error, () => show()));
+      forget();
+      reason = error.message;
+    }
+  }
+  if (signal.aborted) return;
+  if (!session.who) {
+    fill(account);
+    showSection(null, null);
+    return fill(main, signInView(reason, () => show()));
+  }
+  const [, name, parameters] = location.hash.match(/^(?:#\/?([^?]*)\??(.*))?/s);
+  fill(main, content(name, Object.fromEntries(new URLSearchParams(parameters)), signal));
+}
+
+addEventListener("hashchange", async () => {
+  await show();
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+addEventListener("signedout", (event) => show(event.detail));
+show();
