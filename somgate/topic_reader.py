@@ -2,8 +2,9 @@
 
 import heapq
 import json
+import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -46,7 +47,7 @@ def _spans(settings: KafkaSettings, topic: str) -> dict[int, range]:
     try:
         partitions = admin.list_topics(topic, _PATIENCE).topics[topic].partitions
         starts = kafka.offsets(admin, topic, partitions, earliest=True)
-        ends = kafka.offsets(admin, topic, partitions, stable=True)
+        ends = _settled_ends(admin, topic, partitions)
     except kafka.KafkaException as error:
         admin.poll(0)
         cause = next((each for each in heard if each.code() in _TELLING), error.args[0])
@@ -54,6 +55,16 @@ def _spans(settings: KafkaSettings, topic: str) -> dict[int, range]:
     if not partitions:
         raise SetupError(f"There is no topic {topic} at {settings.kafka}, or it may not be read.")
     return {partition: range(starts[partition], ends[partition]) for partition in partitions}
+
+
+def _settled_ends(admin: kafka.AdminClient, topic: str, partitions: Collection[int]) -> dict[int, int]:
+    """Kafka confirms a commit before it writes the markers, so a verdict can be a moment ahead of its record."""
+    written, deadline = kafka.offsets(admin, topic, partitions), time.monotonic() + _PATIENCE
+    while True:
+        ends = kafka.offsets(admin, topic, partitions, stable=True)
+        if all(ends[each] >= written[each] for each in partitions) or time.monotonic() > deadline:
+            return ends
+        time.sleep(0.02)
 
 
 def _within(consumer: Any, topic: str, spans: dict[int, range]) -> Iterator[Any]:
