@@ -17,7 +17,7 @@ from streams import topics
 from streams.gateway.document import strip_bom
 from streams.gateway.verdict import refusal
 from streams.registry.identity import Identities
-from streams.registry.model import Connection
+from streams.registry.model import Connection, in_words
 from streams.registry.tokens import Tokens
 from streams.registry.view import Registry
 
@@ -78,8 +78,7 @@ class Context:
         try:
             return msgspec.json.decode(body, type=shape)
         except (ValueError, RecursionError) as error:
-            cause = str(error).encode(errors="replace").decode()[:300]
-            raise refusal("request.invalid", f"The body does not fit this route: {cause}.") from None
+            raise refusal("request.invalid", f"The body does not fit this route: {in_words(error)}.") from None
 
     def close(self) -> None:
         if self.connected:

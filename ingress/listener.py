@@ -71,7 +71,6 @@ class Listener(web.BaseSite):
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(_Connection, request.protocol)
-        connection.body, connection.head_bytes = request.content, 0
         self.idle_since.pop(connection, None)
         try:
             if request.headers.get("Expect", "100-continue").lower() != "100-continue":  # aiohttp would echo it
@@ -86,15 +85,18 @@ class _Connection(web.RequestHandler):
     def __init__(self, listener: Listener, http: web.Server, idle_seconds: float) -> None:
         super().__init__(http, loop=asyncio.get_running_loop(), keepalive_timeout=idle_seconds, **_OPTIONS)
         self._listener = listener
-        self.body: StreamReader | None = None  # of the latest request
-        self.head_bytes = 0
+        self._last_body: StreamReader | None = None
+        self._head_bytes = 0
 
     def data_received(self, data: bytes) -> None:
-        in_head = self in self._listener.idle_since and (self.body is None or self.body.is_eof())
+        """aiohttp bounds each header, but not their sum."""
+        in_head, queued = self._last_body is None or self._last_body.is_eof(), len(self._messages)
         super().data_received(data)
-        if in_head and not self._messages:  # aiohttp's queue of parsed heads. It bounds each header, but not their sum.
-            self.head_bytes += len(data)
-            if self.head_bytes > MAX_HEAD_BYTES and self.transport:
+        if len(self._messages) > queued:  # a head is complete
+            self._last_body, self._head_bytes = self._messages[-1][1], 0
+        elif in_head:
+            self._head_bytes += len(data)
+            if self._head_bytes > MAX_HEAD_BYTES and self.transport:
                 what = f"The request's headers are longer than {MAX_HEAD_BYTES:,} bytes."
                 self.transport.write(_closing_response(refuse("request.invalid", what)))
                 self.drop()

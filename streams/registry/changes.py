@@ -15,7 +15,7 @@ from streams.clock import now_ms
 from streams.gateway.verdict import quote, refusal
 from streams.kafka import KafkaException
 from streams.records import admin_record
-from streams.registry.model import Connection, Workspace, hash_secret
+from streams.registry.model import Connection, Workspace, hash_secret, in_words
 from streams.registry.oidc import is_safe_url
 from streams.registry.view import Registry
 from streams.topics import Topics
@@ -199,4 +199,4 @@ def _with(entry: E, values: dict[str, Any], allowed: frozenset[str]) -> E:
         msgspec.json.encode(changed)  # text from a command line may not be Unicode
         return changed
     except ValueError as error:
-        raise refusal("request.invalid", f"{str(error)[:300]}.") from None
+        raise refusal("request.invalid", f"{in_words(error)}.") from None

@@ -113,6 +113,16 @@ Entry = Workspace | Connection
 decode_entry = msgspec.json.Decoder(Entry).decode
 
 
+def in_words(error: Exception) -> str:
+    """Why a value does not fit, with no regular expression and no full stop."""
+    text = str(error).encode(errors="replace").decode()
+    if "matching regex" in text and text.endswith("`$.name`"):
+        return "A workspace's name is 1 to 63 letters, digits, - and _, starting with a letter or digit"
+    if "matching regex" in text and "`$.message_types[" in text:
+        return "A message type is an exact type in lower case, prefix.* or *"
+    return text[:300]
+
+
 def hash_secret(secret: str) -> str:
     """Secrets are 256 random bits, so a slow hash would add nothing."""
     return sha256(secret.encode(errors="replace")).hexdigest()

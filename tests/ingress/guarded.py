@@ -77,6 +77,11 @@ def refusal(response):
     return response.status_code, response.json().get("violations", [{}])[0].get("rule")
 
 
+def publish_head(client, length, route):
+    lines = [f"POST /v1/tenants/{client.workspace}/{route} HTTP/1.1", "Host: bus", ": ".join(client.authorization)]
+    return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
+
+
 class Answer(NamedTuple):
     status_code: int
     headers: http.client.HTTPMessage
@@ -97,12 +102,10 @@ class Wire:
         return self
 
     def start_publish(self, client, length, route="messages"):
-        """All but the body."""
-        lines = [f"POST /v1/tenants/{client.workspace}/{route} HTTP/1.1", "Host: bus", ": ".join(client.authorization)]
-        return self.send("\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode())
+        return self.send(publish_head(client, length, route))
 
-    def answer(self, method=None):
-        with http.client.HTTPResponse(self.socket, method=method) as response:
+    def answer(self):
+        with http.client.HTTPResponse(self.socket) as response:
             response.begin()
             return Answer(response.status, response.headers, response.read())
 

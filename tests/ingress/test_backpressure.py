@@ -6,7 +6,7 @@ import pytest
 
 from ingress.listener import MAX_HEAD_BYTES
 from tests.harness import Bus, until
-from tests.ingress.guarded import Wire, extra_ingress, paused, refusal, through
+from tests.ingress.guarded import Wire, extra_ingress, paused, publish_head, refusal, through
 from tests.messages import encode, padded, snapshot
 
 OVERLOADED = (503, "bus.overloaded")
@@ -111,6 +111,13 @@ def test_large_bodies_on_one_connection_are_not_taken_for_headers(regular, wires
     wire = wires(regular.ingress)
     for size, status in ((200_000, 202), (900_000, 413), (200_000, 202)):
         assert wire.start_publish(regular, size).send(padded(snapshot(), size)).answer().status_code == status
+
+
+def test_a_large_body_in_one_write_with_its_head_is_not_taken_for_headers(regular, wires):
+    body = b'{"events":[%b]}' % encode(snapshot()) + b" " * 5_000_000
+    request = publish_head(regular, len(body), "messages/bulk") + body
+    wire = wires(regular.ingress)
+    assert [wire.send(request).answer().status_code for _ in range(10)] == [200] * 10
 
 
 def test_a_full_ingress_turns_newcomers_away_until_it_can_drop_an_idle_connection(bus, regular, tmp_path, wires):

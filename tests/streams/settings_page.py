@@ -8,8 +8,8 @@ from streams.settings import BusSettings, KafkaSettings, WorkerSettings
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 _INTRODUCTION = """# Settings
 
-Settings are environment variables, and an empty one counts as unset. `somgate up` passes them on to its children. A wrong
-value ends the process at start with status 2. `somgate publish` also reads `SOMGATE_URL`, `SOMGATE_CLIENT_ID` and
+Settings are environment variables, and an empty one counts as unset. `somgate up` passes them on to its children. A
+wrong value ends the process at start with status 2. `somgate publish` also reads `SOMGATE_URL`, `SOMGATE_CLIENT_ID` and
 `SOMGATE_CLIENT_SECRET`.
 
 Give every process of a bus the same topic prefix, message size, environment, schema pack and signing keys.

@@ -97,6 +97,13 @@ def unchanged(quiet):
     return quiet.registry.connections[quiet.connect(rate_limit=5).client_id]
 
 
+def test_a_wrong_name_or_type_is_explained_in_words(quiet, unchanged):
+    with pytest.raises(RefusalError, match="1 to 63 letters"):
+        quiet.changes.create_workspace("News Desk")
+    with pytest.raises(RefusalError, match="an exact type in lower case"):
+        quiet.changes.update_connection(unchanged.client_id, message_types=["Story.*"])
+
+
 def test_an_unreadable_entry_is_skipped(quiet):
     writer = quiet.producer()
     for value in (b"\xff", None, b'{"kind":"workspace","name":"future","created_at":1,"version":2}'):
