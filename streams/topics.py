@@ -138,6 +138,13 @@ def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
     )
 
 
+def replaced(client: AdminClient, layout: Layout) -> list[str]:
+    """Of the intake and the changelog, those recreated since `layout` was found. Raises KafkaException."""
+    ids = {layout.topics.intake: layout.intake_id, layout.topics.changelog: layout.changelog_id}
+    described = client.describe_topics(TopicCollection(list(ids)), request_timeout=3)
+    return [name for name, answer in described.items() if str(answer.result().topic_id) != ids[name]]
+
+
 def _check(name: str, spec: _Spec, partitions: int, config: dict[str, str], record_bytes: int) -> None:
     if spec.exact and partitions != spec.partitions:
         raise SetupError(f"The topic {name} has {partitions} partitions, and must have {spec.partitions}.")

@@ -133,7 +133,7 @@ class Worker:
 
     async def run(self) -> None:
         """Until cancelled."""
-        watchdog = Watchdog(self._kit.admin, self._kit.layout.topics.intake)
+        watchdog = Watchdog(self._kit.admin, self._kit.layout)
         threading.Thread(target=watchdog.run, args=[self._committed], name="watchdog", daemon=True).start()
         await self._app.start()
         published = None

@@ -87,8 +87,10 @@ class Replica:
             seen = self.seen[partition]
             if partition in owners:
                 seen.owner, seen.epoch = checked[partition], owners[partition].offset()
-            if progress := changes.get(partition_key(PROGRESS, partition)):
-                seen.next_intake = entries.decode_progress(progress).next
+            if stored := changes.get(partition_key(PROGRESS, partition)):
+                progress = entries.decode_progress(stored)
+                # An earlier intake's offset would make open claims on the new one look settled.
+                seen.next_intake = progress.next if progress.intake_id == self._layout.intake_id else 0
             seen.offset = max(seen.offset, applied.get(partition, 0), ends.get(partition, 0))
         return others
 

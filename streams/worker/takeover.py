@@ -42,7 +42,7 @@ class TakeOver:
         self.cancelled = threading.Event()
 
     def run(self, partitions: list[int], generation: int) -> Holding:
-        """Blocks. Raises SupersededError, SetupError, KafkaException or TimeoutError."""
+        """Blocks. Raises SupersededError, SetupError, FencedError, KafkaException or TimeoutError."""
         layout = self._layout
         others = [partition for partition in range(layout.partitions) if partition not in partitions]
         if any(self._store.applied(partition) > end for partition, end in self._ends().items()):
@@ -62,12 +62,14 @@ class TakeOver:
                 disturbed = bool(writer.flush(records))
                 writer.commit()
                 self._replay(replica, {partition: last + 1 for partition, last in writer.last.items()})
+            epochs = dict(writer.last)
             progress = {partition: self._progress(partition) for partition in partitions}
+            self._pin(writer, progress)
             if not others:
                 replica.close()
-                return Holding(writer, dict(writer.last), progress, None)
+                return Holding(writer, epochs, progress, None)
             replica.leave(partitions)
-            return Holding(writer, dict(writer.last), progress, self._join(replica, others, generation))
+            return Holding(writer, epochs, progress, self._join(replica, others, generation))
         except BaseException:
             replica.close()
             raise
@@ -103,10 +105,30 @@ class TakeOver:
             self._go_on()
             replica.step()
 
+    def _pin(self, writer: Writer, progress: Mapping[int, Progress]) -> None:
+        """Record a new or adopted intake at once: a quiet partition might not commit for days."""
+        changes = {}
+        for partition, each in progress.items():
+            stored = self._store.get(key := partition_key(PROGRESS, partition))
+            if stored is None or entries.decode_progress(stored) != each:
+                changes[partition] = {key: entries.encode(each)}
+        if changes:
+            writer.send(changes)
+            writer.check_fence(changes)
+            writer.commit()
+            for partition, changed in changes.items():
+                self._store.apply(changed, {partition: writer.last[partition] + 1})
+
     def _progress(self, partition: int) -> Progress:
-        stored = self._store.get(partition_key(PROGRESS, partition))
+        stored, topics = self._store.get(partition_key(PROGRESS, partition)), self._layout.topics
+        if stored is None and kafka.offsets(self._admin, topics.accepted, [partition])[partition]:
+            raise SetupError(
+                f"{topics.accepted} has records that {topics.changelog} knows nothing of, so the changelog has been "
+                "deleted or emptied. Judging the intake again would publish them twice. Restore the changelog, or "
+                "start a new bus under another SOMGATE_TOPIC_PREFIX."
+            )
         progress = entries.decode_progress(stored) if stored else Progress()
-        topic, intake_id, count = self._layout.topics.intake, self._layout.intake_id, self._layout.partitions
+        topic, intake_id, count = topics.intake, self._layout.intake_id, self._layout.partitions
         if progress.partitions not in (None, count):
             raise SetupError(f"The bus was made with {progress.partitions} partitions, and now has {count}.")
         if progress.intake_id not in (None, intake_id):

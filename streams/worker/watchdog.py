@@ -1,9 +1,9 @@
-"""Measures lag, and ends a worker that has work but makes no progress."""
+"""Measures lag, and ends a worker that has work but makes no progress, or whose topics were replaced."""
 
 import time
 from collections.abc import Callable, Mapping
 
-from streams import kafka
+from streams import kafka, topics
 from streams.kafka import AdminClient, KafkaException
 from streams.logs import exit_now, fields, log
 from streams.worker import metrics
@@ -16,9 +16,10 @@ HELD_ALARM_SECONDS = 10
 class Watchdog:
     """Runs on its own thread. It counts checks, not seconds, so that a frozen machine does not set it off."""
 
-    def __init__(self, admin: AdminClient, intake: str) -> None:
+    def __init__(self, admin: AdminClient, layout: topics.Layout) -> None:
         self._admin = admin
-        self._intake = intake
+        self._layout = layout
+        self._intake = layout.topics.intake
         self._stalled: dict[int, tuple[int, int]] = {}  # offset, checks
         self._held: dict[int, tuple[int, float, bool]] = {}  # stable offset, since, reported
         self._idle = 0
@@ -37,6 +38,8 @@ class Watchdog:
                 log.warning("Kafka did not answer", extra=fields(cause=error.args[0].str()))
 
     def check(self, committed: Mapping[int, int]) -> None:
+        for name in topics.replaced(self._admin, self._layout):  # clients would read on at their old offsets
+            exit_now(f"The topic {name} has been recreated")
         if committed.keys() != self._stalled.keys():
             self._stalled, self._held = dict.fromkeys(committed, (-1, 0)), {}
             metrics.LAG.clear()
