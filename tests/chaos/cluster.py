@@ -1,0 +1,170 @@
+"""The brokers, workers and ingresses of a run, and the supervisor that restarts what exits."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack
+
+import requests
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+
+from somgate import processes
+from somgate.local_kafka import LocalKafka, new_cluster_id
+from streams import kafka
+from streams.logs import EXIT_RESTART
+from streams.settings import KafkaSettings
+from tests.chaos import trap
+from tests.harness import Bus, until
+
+# Kafka's housekeeping, made frequent enough to watch.
+_PROPERTIES = {
+    "log.initial.task.delay.ms": "1000",
+    "log.retention.check.interval.ms": "500",
+    "log.cleaner.backoff.ms": "500",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
+    "group.min.session.timeout.ms": "1000",
+}
+_REPLICATED = {
+    "offsets.topic.replication.factor": "3",
+    "transaction.state.log.replication.factor": "3",
+    "transaction.state.log.min.isr": "2",
+}
+
+
+def events(role):
+    """The lines of a role's log that are JSON."""
+    lines = role.log.read_text(errors="replace").split("\n")[:-1]
+    return [json.loads(line) for line in lines if line.startswith('{"time"') and line.endswith("}")]
+
+
+def rebuilds(worker):
+    """The reason for each rebuild of its store."""
+    return [event["reason"] for event in events(worker) if event["event"] == "Rebuilding the local store"]
+
+
+def set_topic_config(admin, topic, config):
+    """Returns the values that it replaced."""
+
+    def current():
+        (answer,) = admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
+        return {name: answer.result()[name].value for name in config}
+
+    before = current()
+    entries = [ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET) for name, value in config.items()]
+    resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+    admin.incremental_alter_configs([resource])[resource].result()
+    until(lambda: current() == config, "the topic's new settings")
+    return before
+
+
+def _brokers(folder, count):
+    ports, cluster_id = {node: processes.free_port() for node in range(1, count + 1)}, new_cluster_id()
+    voters = ",".join(f"{node}@{processes.LOOPBACK}:{port}" for node, port in ports.items())
+    properties = _PROPERTIES | {"controller.quorum.voters": voters} | (_REPLICATED if count > 1 else {})
+    return {
+        node: LocalKafka(
+            folder / f"kafka-{node}", node_id=node, controller_port=port, cluster_id=cluster_id, properties=properties
+        )
+        for node, port in ports.items()
+    }
+
+
+class Cluster:
+    """Use it from one thread: a child dies with the thread that started it."""
+
+    def __init__(self, folder, brokers, workers, **settings):
+        self.brokers = _brokers(folder, brokers)
+        self.exits = Counter()  # why processes ended themselves
+        self.watched = None  # a future whose failure ends any wait
+        self._held = set()
+        address = ",".join(broker.address for broker in self.brokers.values())
+        with ExitStack() as stack:
+            for broker in self.brokers.values():
+                broker.start()
+                stack.callback(self.kill_broker, broker)
+            for broker in self.brokers.values():
+                broker.wait(180)
+            self.admin = kafka.admin(KafkaSettings(kafka=address))
+            until(lambda: (found := self.metadata()) and len(found.brokers) == brokers, "the brokers to meet", 120)
+            self.bus = stack.enter_context(Bus(address, folder, **settings))
+            for _ in range(workers):
+                self.bus.add_worker().command = trap.COMMAND
+            for _ in range(2):
+                self.bus.add_ingress(portal_index="false")
+            self.workers, self.ingresses = self.bus.workers, self.bus.ingresses
+            self.partitions = range(self.bus.layout.partitions)
+            self.release(*self.workers, *self.ingresses)
+            self.settle()
+            self.close = stack.pop_all().close
+
+    @staticmethod
+    def kill_broker(broker):
+        broker.process.kill()
+        broker.process.wait()
+
+    def metadata(self, timeout=2):
+        try:
+            return self.admin.list_topics(timeout=timeout)
+        except kafka.KafkaException:
+            return None
+
+    def offsets(self, topic, **options):
+        return kafka.offsets(self.admin, topic, self.partitions, **options)
+
+    def hold(self, *roles):
+        """The supervisor leaves them alone until they are released."""
+        self._held.update(roles)
+
+    def release(self, *roles):
+        self._held.difference_update(roles)
+        for role in roles:
+            if not role.alive:
+                role.start()
+
+    def wait(self, condition, what, timeout=180, pause=0.1):
+        """`until`, with the supervisor at work."""
+
+        def supervised():
+            if self.watched and self.watched.done():
+                self.watched.result()
+            for role in (*self.workers, *self.ingresses):
+                if not role.alive and role not in self._held:
+                    self.note_exit(role)
+                    role.start()
+            return condition()
+
+        return until(supervised, what, timeout, pause)
+
+    def result(self, future, what, timeout=180):
+        self.wait(future.done, what, timeout, 0.05)
+        return future.result()
+
+    def note_exit(self, role):
+        """A process may ask to be restarted. Any other end is a failure."""
+        code = role.process.returncode
+        assert code == EXIT_RESTART, f"{role.folder.name} exited with {code}:\n{processes.last_lines(role.log, 3)}"
+        self.exits[next(event["event"] for event in reversed(events(role)) if event["level"] == "critical")] += 1
+
+    @staticmethod
+    def share(worker):
+        """How many partitions it is judging."""
+        try:
+            return worker.metric("somgate_worker_partitions")
+        except requests.RequestException:
+            return 0
+
+    def shared_by(self, workers):
+        total = 0
+        for worker in workers:
+            if not (share := self.share(worker)):
+                return False
+            total += share
+        return total == len(self.partitions)
+
+    def settle(self):
+        """Until every process is at work."""
+
+        def serving(ingress):
+            return ingress.alive and ingress.ready()
+
+        self.wait(lambda: self.shared_by(self.workers), "the workers to share the partitions", pause=0.2)
+        self.wait(lambda: all(map(serving, self.ingresses)), "the ingresses")

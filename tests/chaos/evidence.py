@@ -1,0 +1,54 @@
+"""Reads a bus's topics into a history."""
+
+import json
+
+from streams.attestation import HEADER, Kind, Notary
+from tests.chaos.history import Accepted, Handoff, Intake, Refusal, Verdict
+from tests.harness import headers
+
+_KINDS = {Kind.PUBLISH: "publish", Kind.HANDOFF: "handoff"}
+
+
+def _position(text):
+    partition, offset = text.split(":")
+    return int(partition), int(offset)
+
+
+def copy_intake(bus, history):
+    notary = Notary(bus.settings.keys, bus.settings.environment)
+    for record in bus.records("intake"):
+        body, found = record.value(), dict(record.headers())
+        if HEADER in found:
+            said = notary.verify(found[HEADER], body)
+            kind, origin = _KINDS.get(said.kind, "question"), said.origin and _position(said.origin[0])
+            entry = Intake(kind, body, said.request_id is not None, said.sender, said.serial, origin)
+        else:
+            entry = Intake("publish", body, "request-id" in found)
+        history.intake[record.partition(), record.offset()] = entry
+
+
+def collect(bus, history):
+    """Call it once the workers have judged everything."""
+    copy_intake(bus, history)
+    for record in bus.records("accepted"):
+        found = headers(record)
+        notes = tuple(note["rule"] for note in json.loads(found.get("tolerated", "[]")))
+        history.accepted.append(
+            Accepted(record.partition(), record.value(), _position(found["intake"]), found.get("traceparent"), notes)
+        )
+    history.refused = [
+        Refusal(_position(each["intake"]), each["status"], each["violations"][0]["rule"], each.get("traceparent"))
+        for each in bus.values_of("refused")
+        if each["intake"]  # the others are the ingress's own
+    ]
+    history.verdicts = [Verdict(_position(each["intake"]), each["status"]) for each in bus.values_of("verdicts")]
+    history.handoffs = [
+        Handoff(_position(each["details"]["intake"]), each["target"], each["details"]["owner"]["to"])
+        for each in bus.values_of("admin", action="story.handoff")
+    ]
+    history.reported_lost = reported_losses(bus)
+
+
+def reported_losses(bus):
+    reports = (each["details"] for each in bus.values_of("admin", action="intake.lost"))
+    return [(each["partition"], range(each["first_offset"], each["last_offset"] + 1)) for each in reports]

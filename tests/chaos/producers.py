@@ -1,0 +1,116 @@
+"""The three ways in. Each logs every attempt, and `settle` retries the unknown with the same bytes."""
+
+import asyncio
+import itertools
+import json
+import threading
+import zlib
+
+import aiohttp
+
+from streams import kafka
+from tests.chaos.history import Attempt
+
+PATIENCE = 10  # seconds, as the clients of the hosted bus
+_NO_ANSWER = None, None
+
+
+def _answer(status, body):
+    return status, body["violations"][0]["rule"] if "violations" in body else None
+
+
+class Producers:
+    """Lives on one event loop."""
+
+    def __init__(self, bus, client, attempts):
+        self._bus = bus
+        self._client = client
+        self._attempts = attempts
+        self._numbers = itertools.count(1)
+        self._ingresses = itertools.cycle(bus.ingresses)
+        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE))
+        self._producer = bus.producer(enable_idempotence=True, message_timeout_ms=0, partitioner="murmur2_random")
+        self._waiting = {}
+        self._closing = False
+        self._listener = threading.Thread(target=self._listen, args=[asyncio.get_running_loop()], daemon=True)
+        self._listener.start()
+
+    async def settle(self, via, messages):
+        """`messages` maps bodies to their story ids. Returns the last attempt for each."""
+        send, settled = {"http": self._single, "bulk": self._bulk, "kafka": self._direct}[via], {}
+        while unknown := {body: story_id for body, story_id in messages.items() if body not in settled}:
+            trace = self.new_trace()
+            for body, answer in zip(unknown, await send(unknown, trace), strict=True):
+                self._attempts.append(attempt := Attempt(trace, via, body, *answer))
+                if attempt.outcome != "unknown":
+                    settled[body] = attempt
+            if len(settled) < len(messages):
+                await asyncio.sleep(0.1)
+        return settled
+
+    def new_trace(self):
+        return f"00-{next(self._numbers):032x}-{1:016x}-01"
+
+    async def request(self, method, path, body=None, trace=None, token=None):
+        """The status and the JSON body, or None and nothing. Ingresses take turns."""
+        url = f"{next(self._ingresses).url}/v1/tenants/{self._client.workspace}/{path}"
+        headers = {"Authorization": f"Bearer {token or self._client.token}"} | ({"traceparent": trace} if trace else {})
+        try:
+            async with self._session.request(method, url, data=body, headers=headers) as response:
+                return response.status, json.loads(await response.read())
+        except (aiohttp.ClientError, TimeoutError):
+            return None, {}
+
+    async def ask(self, method, path, body=None, token=None):
+        """A request, repeated until it has a verdict."""
+        while (answer := await self.request(method, path, body, token=token))[0] in (None, 429, 503):
+            await asyncio.sleep(0.1)
+        return answer
+
+    async def _single(self, messages, trace):
+        return [_answer(*await self.request("POST", "messages", body, trace)) for body in messages]
+
+    async def _bulk(self, messages, trace):
+        status, body = await self.request("POST", "messages/bulk", b'{"events":[%b]}' % b",".join(messages), trace)
+        if status != 200:
+            return [_answer(status, body)] * len(messages)
+        return [_answer(event["status_code"], event) for event in body["events"]]
+
+    async def _direct(self, messages, trace):
+        waiting = {}
+        for number, (body, story_id) in enumerate(messages.items()):
+            request_id = f"{trace}/{number}".encode()
+            waiting[request_id] = asyncio.get_running_loop().create_future()
+            # A third of the stories go under a key of the producer's own, and most of those must be forwarded.
+            key = story_id if zlib.crc32(story_id.encode()) % 3 or story_id.startswith("probe") else f"own-{story_id}"
+            headers = [self._client.authorization, ("request-id", request_id), ("traceparent", trace)]
+            self._producer.produce(self._bus.topics.intake, body, key, headers=headers)
+        self._waiting |= waiting
+        await asyncio.wait(waiting.values(), timeout=PATIENCE)
+        for request_id in waiting:
+            self._waiting.pop(request_id, None)
+        return [each.result() if each.done() else _NO_ANSWER for each in waiting.values()]
+
+    def _listen(self, loop):
+        topic, reader = self._bus.topics.verdicts, kafka.reader(self._bus.settings, {"fetch.wait.max.ms": 100})
+        partitions = reader.list_topics(topic, kafka.TIMEOUT).topics[topic].partitions
+        reader.assign([kafka.TopicPartition(topic, each, kafka.OFFSET_BEGINNING) for each in partitions])
+        while not self._closing:
+            if records := [record for record in kafka.take(reader, 1000, 0.1) if not record.error()]:
+                loop.call_soon_threadsafe(self._resolve, records)
+            self._producer.poll(0)
+        reader.close()
+
+    def _resolve(self, records):
+        for record in records:
+            if future := self._waiting.pop(record.key(), None):
+                verdict = json.loads(record.value())
+                future.set_result(_answer(verdict["status"], verdict))
+
+    def flush(self):
+        assert not self._producer.flush(60), "the direct producer could not write all its records"
+
+    async def close(self):
+        self._closing = True
+        await asyncio.to_thread(self._listener.join)
+        await self._session.close()

@@ -1,0 +1,102 @@
+"""One run: a cluster, a load, faults one after another, healing, and the check."""
+
+import time
+import traceback
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from random import Random
+
+from tests.chaos import evidence
+from tests.chaos.checker import Violation, check
+from tests.chaos.cluster import Cluster
+from tests.chaos.faults import FAULTS, Nemesis
+from tests.chaos.history import History
+from tests.chaos.workload import Workload
+
+_SECONDS_PER_FAULT = 3.5  # roughly, in which verdicts flow
+_RATES = 100, 1000  # messages a second
+_ONE_BROKER = [name for name in FAULTS if name != "lose-leader"]
+# Once each kind has had its turn, the slow ones come up less often.
+_WEIGHTS = {"kill-ingress": 4, "restart-worker": 4, "leave-transaction-open": 2, "freeze-worker": 2}
+_WEIGHTS |= {"rolling-restart": 0.3, "kill-broker": 0.5, "compact-and-restore": 0.5, "pass-by-retention": 0.2}
+
+
+@dataclass
+class Plan:
+    seed: int
+    brokers: int
+    messages: int
+    faults: list[str]
+    workers: int = 3
+    settings: dict = field(default_factory=lambda: {"partitions": 8})
+
+
+@dataclass
+class Result:
+    plan: Plan
+    history: History = field(default_factory=History)
+    messages: int = 0
+    races: int = 0
+    faults: list[tuple[str, str]] = field(default_factory=list)  # with what each one saw
+    recoveries: dict[str, list[float]] = field(default_factory=dict)
+    exits: Counter = field(default_factory=Counter)
+    violations: list[Violation] = field(default_factory=list)
+
+
+def schedule(seed, brokers, count, kinds=None):
+    """Every kind once, as far as `count` allows, then more by chance."""
+    rng = Random(f"{seed}/schedule/{brokers}")
+    kinds = kinds or (_ONE_BROKER if brokers == 1 else ["lose-leader"])
+    names = rng.sample(kinds, min(count, len(kinds)))
+    names += rng.choices(kinds, [_WEIGHTS.get(kind, 1) for kind in kinds], k=count - len(names))
+    rng.shuffle(names)
+    return names
+
+
+def run(plan, folder, say=print):
+    """A fault that cannot be proved or healed is a violation too, of the kind "stuck"."""
+    result, seed = Result(plan), f"{plan.seed}/{plan.brokers}"
+    rate = min(max(plan.messages / (_SECONDS_PER_FAULT * (len(plan.faults) or 1)), _RATES[0]), _RATES[1])
+    with (
+        closing(Cluster(folder, plan.brokers, plan.workers, **plan.settings)) as cluster,
+        closing(Workload(cluster.bus, result.history, seed, rate)) as load,
+    ):
+        cluster.watched = load.running
+        try:
+            _disturb(Nemesis(cluster, load, result.history, Random(f"{seed}/faults"), result.recoveries), result, say)
+            _heal(cluster, load, plan.messages)
+        except AssertionError:
+            result.violations = [Violation("stuck", traceback.format_exc())]
+        else:
+            evidence.collect(cluster.bus, result.history)
+        result.messages, result.races, result.exits = load.sent, load.races, cluster.exits
+    result.violations = result.violations or check(result.history)
+    return result
+
+
+def _disturb(nemesis, result, say):
+    cluster, load, names = nemesis.cluster, nemesis.load, result.plan.faults
+    for number, name in enumerate(names, 1):
+        enough, began = load.sent + load.rate / 2, time.monotonic()
+        cluster.wait(lambda enough=enough: load.sent >= enough, "the load to flow")
+        seen = FAULTS[name](nemesis)
+        cluster.settle()
+        result.faults.append((name, seen))
+        say(f"{number:3}/{len(names)} {time.monotonic() - began:5.1f} s {load.sent:8,} sent  {name}: {seen}")
+
+
+def _heal(cluster, load, messages):
+    """Finish the load, then read the tables twice: as the faults left them, and from the changelog alone."""
+    load.rate = None
+    cluster.wait(lambda: load.sent >= messages, "the rest of the messages", 180 + messages / 100)
+    cluster.result(load.stop(), "every attempt to be settled")
+    load.producers.flush()
+    cluster.result(load.probe(), "the workers to finish")  # its second round follows the first's forwards
+    cluster.result(load.read_tables(), "the tables", 600)
+    for worker in cluster.workers:
+        worker.process.terminate()
+    for worker in cluster.workers:
+        worker.stop().lose_store().start()
+    cluster.settle()
+    cluster.result(load.read_tables(), "the rebuilt tables", 600)

@@ -1,0 +1,59 @@
+"""The figures of one or more runs, as data and as text."""
+
+from collections import Counter
+from statistics import median
+
+TARGETS = {"worker death": 15, "clean stop": 5}  # seconds until verdicts flow on all partitions
+_SHOWN_VIOLATIONS = 20
+
+
+def summarise(results, seconds):
+    histories = [result.history for result in results]
+    attempts = [attempt for history in histories for attempt in history.attempts]
+    violations = [violation for result in results for violation in result.violations]
+    recoveries = {}
+    for result in results:
+        for cause, times in result.recoveries.items():
+            recoveries.setdefault(cause, []).extend(times)
+    return {
+        "seed": results[0].plan.seed,
+        "seconds": round(seconds),
+        "brokers": [result.plan.brokers for result in results],
+        "messages": sum(result.messages for result in results),
+        "attempts": Counter(attempt.outcome for attempt in attempts),
+        "attempts_by_route": Counter(attempt.via for attempt in attempts),
+        "refusals": Counter(refusal.rule for history in histories for refusal in history.refused),
+        "checked": {
+            "intake records": sum(len(history.intake) for history in histories),
+            "forwards": sum(bool(record.origin) for history in histories for record in history.intake.values()),
+            "accepted": sum(len(history.accepted) for history in histories),
+            "hand-offs": sum(len(history.handoffs) for history in histories),
+            "id races": sum(result.races for result in results),
+            "story look-ups": sum(len(reading) for history in histories for reading in history.tables),
+            "offsets reported lost": sum(len(lost) for history in histories for _, lost in history.reported_lost),
+        },
+        "faults": Counter(name for result in results for name, _ in result.faults),
+        "restarts_asked_for": sum((result.exits for result in results), Counter()),
+        "recovery_seconds": {cause: _spread(times, TARGETS.get(cause)) for cause, times in recoveries.items()},
+        "violations": dict.fromkeys(("lost", "doubled", "order"), 0) | Counter(each.kind for each in violations),
+        "first_violations": [f"{kind}: {detail}" for kind, detail in violations[:_SHOWN_VIOLATIONS]],
+    }
+
+
+def _spread(times, target):
+    spread = {"count": len(times), "median": round(median(times), 2), "worst": max(times)}
+    return spread | ({"target": target, "over target": sum(each > target for each in times)} if target else {})
+
+
+def as_text(summary):
+    def listed(counts):
+        return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
+
+    faults = sum(summary["faults"].values())
+    lines = [f"Seed {summary['seed']}: {summary['messages']:,} messages and {faults} faults in {summary['seconds']} s"]
+    for name in ("attempts", "attempts_by_route", "refusals", "checked", "faults", "restarts_asked_for"):
+        lines.append(f"{name.replace('_', ' ').capitalize()}: {listed(summary[name])}")
+    lines.append("Seconds until verdicts flowed on all partitions:")
+    lines += [f"  after a {cause}: {listed(spread)}" for cause, spread in summary["recovery_seconds"].items()]
+    lines.append(f"Violations: {listed(summary['violations'])}")
+    return "\n".join([*lines, *(f"  {each}" for each in summary["first_violations"])])

@@ -1,0 +1,95 @@
+"""A short run with real faults, and proof that the checker finds what is planted in its history."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.chaos.checker import check
+from tests.chaos.faults import FAULTS
+from tests.chaos.history import Intake
+from tests.chaos.run import Plan, run, schedule
+from tests.chaos.summary import as_text, summarise
+
+pytestmark = pytest.mark.timeout(900)
+SHORT = [*(name for name in FAULTS if name.startswith("kill-after-")), "freeze-worker", "kill-ingress"]
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    settings = {"partitions": 4, "session_timeout_seconds": 2}
+    return run(Plan(1, 1, 3000, SHORT, workers=2, settings=settings), tmp_path_factory.mktemp("chaos"))
+
+
+@pytest.fixture
+def history(result):
+    assert result.violations == []
+    return result.history
+
+
+def found(history, **changes):
+    return {violation.kind for violation in check(replace(history, **changes))}
+
+
+def test_a_crash_after_each_commit_step_loses_and_doubles_nothing(result):
+    summary = summarise([result], 0)
+    assert result.violations == [], as_text(summary)
+    assert list(summary["faults"]) == SHORT
+    assert summary["attempts"].keys() == {"ok", "refused", "unknown"}
+    assert summary["attempts_by_route"].keys() == {"http", "bulk", "kafka"}
+    assert summary["refusals"].keys() >= {"message_id.reused", "story_type.left_terminal"}
+    assert all(summary["checked"][name] for name in ("forwards", "hand-offs", "id races"))
+    assert "Violations: lost 0, doubled 0, order 0" in as_text(json.loads(json.dumps(summary)))
+
+
+def test_the_checker_finds_a_planted_loss(history):
+    assert "lost" in found(history, accepted=history.accepted[1:])
+    assert "lost" in found(history, refused=history.refused[1:])
+    assert "lost" in found(history, handoffs=[])
+
+
+def test_the_checker_finds_a_planted_duplicate(history):
+    assert "doubled" in found(history, accepted=[*history.accepted, history.accepted[0]])
+    assert "doubled" in found(history, refused=[*history.refused, history.refused[0]])
+    assert found(history, verdicts=[*history.verdicts, history.verdicts[0]]) == {"verdict"}
+
+
+def test_the_checker_finds_a_planted_reordering(history):
+    first, *rest = history.accepted
+    assert found(history, accepted=[*rest, first]) == {"order"}
+    assert any("not_increasing" in each.detail for each in check(replace(history, accepted=history.accepted[::-1])))
+
+
+def test_the_checker_finds_a_refused_attempt_that_was_accepted(history):
+    lie = next(each for each in history.attempts if each.status == 202)._replace(status=409)
+    assert found(history, attempts=[*history.attempts, lie]) == {"refused-but-accepted"}
+
+
+def test_the_checker_finds_a_table_that_the_topics_do_not_imply(history):
+    story_id, story = next(each for each in history.tables[0].items() if each[1])
+    for wrong in (None, story | {"owner": "stranger"}, story | {"sequence_number": 0}):
+        assert found(history, tables=[history.tables[0] | {story_id: wrong}]) == {"table"}
+
+
+def test_the_checker_excuses_exactly_the_records_that_were_reported_lost(history):
+    unjudged = {"intake": history.intake | {(0, 10**9): Intake("publish", b"{}")}}
+    report, trimmed = {"reported_lost": [(0, range(10**9, 10**9 + 1))]}, {"trimmed_to": {(0, 10**9 + 1)}}
+    assert found(history, **unjudged, **report, **trimmed) == set()
+    assert found(history, **unjudged, **trimmed) == {"lost"}
+    assert found(history, **unjudged, **report) == {"loss-report"}
+    assert "outcome" in found(history, reported_lost=[(0, range(10**9 + 1))], **trimmed)
+
+
+def test_the_checker_imports_nothing_of_the_product():
+    program = "import sys, tests.chaos.checker; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[2], text=True).split()
+    assert "tests" in loaded
+    assert not {"streams", "ingress", "somgate", "schemas"} & set(loaded)
+
+
+def test_a_seed_fixes_a_schedule_that_has_every_kind():
+    assert schedule(1, 1, 46) == schedule(1, 1, 46) != schedule(2, 1, 46)
+    assert {*schedule(1, 1, 46), *schedule(1, 3, 4)} == FAULTS.keys()

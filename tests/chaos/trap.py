@@ -1,0 +1,67 @@
+"""A worker that signals itself after a chosen commit step. The product has no such hook, so this wraps it."""
+
+import functools
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+COMMAND = (sys.executable, "-P", __file__, "worker")
+STEPS = ("send", "check_fence", "commit", "reply", "keep")
+_ARMED, _SPRUNG = "trap.json", "trap.sprung"
+
+
+def arm(worker, step, number=signal.SIGKILL, delay=0.0):
+    """The next transaction that has outputs springs it."""
+    (worker.folder / _SPRUNG).unlink(missing_ok=True)
+    draft = worker.folder / "trap.draft"
+    draft.write_text(json.dumps({"step": step, "signal": int(number), "delay": delay}))
+    draft.rename(worker.folder / _ARMED)
+
+
+def sprung(worker):
+    return (worker.folder / _SPRUNG).exists()
+
+
+def wait_until_frozen(worker):
+    assert os.WIFSTOPPED(os.waitpid(worker.process.pid, os.WUNTRACED)[1])
+
+
+def _install(folder):
+    from streams.worker.changelog import Writer
+    from streams.worker.commit import Committer
+
+    order = {}
+    commit = Committer.commit
+
+    def commit_with_order(self, batch):
+        if batch.outputs and (folder / _ARMED).exists():
+            order.update(json.loads((folder / _ARMED).read_text()))
+        commit(self, batch)
+
+    def trapped(method):
+        @functools.wraps(method)
+        def step(*arguments):
+            result = method(*arguments)
+            if order.get("step") == method.__name__:
+                time.sleep(order["delay"])  # lets some, all or none of what is queued reach the broker
+                (folder / _ARMED).rename(folder / _SPRUNG)
+                number = order["signal"]
+                order.clear()
+                signal.raise_signal(number)
+            return result
+
+        return step
+
+    for owner, name in zip((Writer, Writer, Writer, Committer, Committer), STEPS, strict=True):
+        setattr(owner, name, trapped(getattr(owner, name)))
+    Committer.commit = commit_with_order
+
+
+if __name__ == "__main__":
+    from somgate.cli import main
+
+    _install(Path(os.environ["SOMGATE_DATA_DIR"]))
+    main()
