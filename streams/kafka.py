@@ -15,6 +15,7 @@ from confluent_kafka import (
     KafkaException,
     Message,
     Producer,
+    TopicCollection,
     TopicPartition,
     murmur2,
 )
@@ -134,6 +135,8 @@ def offsets(
         except KafkaException:  # a leader may be moving, and admin calls are not retried for us
             if time.monotonic() + 0.1 > deadline:
                 raise
+            # list_offsets never refreshes a stale leader epoch by itself.
+            client.describe_topics(TopicCollection([topic]), request_timeout=1)[topic].exception()
             time.sleep(0.1)
 
 
