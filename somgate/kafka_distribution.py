@@ -13,7 +13,9 @@ from rich.console import Console
 
 from somgate.processes import StartError
 
-KAFKA_VERSION = "4.4.0"
+# Not newer until KAFKA-20734 is fixed: 4.4.0 drops the commit marker of a partition that is briefly
+# without a leader, as after a pause, and so loses or doubles committed messages.
+KAFKA_VERSION = "4.0.2"
 _ARTIFACTS = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36"
 _JAVA_NEEDED = 17
 _INSTALL_JAVA = (
@@ -56,7 +58,7 @@ def _fetch_jars() -> list[Path]:
     import jgo
     from jgo.maven import PythonResolver
 
-    _console.print(f"Fetching Apache Kafka {KAFKA_VERSION} (45 MB). This happens once.")
+    _console.print(f"Fetching Apache Kafka {KAFKA_VERSION} (40 MB). This happens once.")
 
     @contextmanager
     def show(name: str, size: int) -> Iterator[Callable[[int], None]]:
