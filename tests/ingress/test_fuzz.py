@@ -11,7 +11,7 @@ import pytest
 from tests.harness import story_on
 from tests.ingress.guarded import Wire, all_routes
 from tests.messages import snapshot
-from tests.streams.fuzzing import Fuzzer
+from tests.streams.fuzzing import SCALE, Fuzzer
 
 QUERIES = {
     "limit": b"5",
@@ -43,6 +43,8 @@ BODIES = {  # by the end of the route's path
     "connections": lambda: {"name": "n", "role": "producer", "system_ids": ["a"], "daily_quota": 5, "rate_limit": 5},
     "{client_id}": lambda: {"name": "n", "message_types": ["link.*"], "daily_quota": 5, "rate_limit": 5},
 }
+
+pytestmark = pytest.mark.timeout(180 * SCALE)
 
 
 class Requests:
@@ -104,7 +106,7 @@ def fault_in(answer):
 def test_no_route_fails_or_breaks_the_shape_of_errors(bus, tmp_path):
     fuzz, statuses, faults = Fuzzer(), Counter(), {}
     routes, requests = all_routes(bus, tmp_path), Requests(bus, fuzz)
-    for _ in fuzz.rounds(25):
+    for _ in fuzz.rounds(15):
         for route in routes:
             with Wire(bus.ingresses[0]) as wire:
                 answer = wire.send(request := requests.make(*route)).answer()

@@ -95,7 +95,8 @@ def test_no_route_shows_or_changes_another_workspace(bus, routes, victim, intrud
     for method, pattern, response in sweep(intruder, routes, victim, intruder.workspace):
         assert response.status_code != 500, (method, pattern)
         assert victim.secret not in response.text, (method, pattern)
-        assert pattern == "/metrics" or victim.client.workspace not in response.text, (method, pattern)
+        # As a whole value: the intruder's own refusals quote the name that it tried.
+        assert f':"{victim.client.workspace}"' not in response.text, (method, pattern)
     assert state_of(bus, victim) == before
 
 

@@ -6,6 +6,7 @@ import random
 
 from jwt.utils import base64url_encode
 
+SCALE = int(os.environ.get("FUZZ_SCALE", "1"))
 _PIECES = [
     *(bytes([byte]) for byte in b'\x00\xff\x80\xc1"\\{}[]%/.,:= \t'),
     *(b"%ff", b"%00", b"%2F", b"%2e%2e", b"%ED%A0%80", b"\xed\xa0\x80", b"\\ud800", "😀".encode(), b"<script>"),
@@ -20,7 +21,7 @@ class Fuzzer(random.Random):
         super().__init__(os.environ.get("FUZZ_SEED", "1"))
 
     def rounds(self, count):
-        return range(count * int(os.environ.get("FUZZ_SCALE", "1")))
+        return range(count * SCALE)
 
     def damage(self, data):
         data = bytearray(data)

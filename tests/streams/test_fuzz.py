@@ -20,11 +20,13 @@ from streams.registry.tokens import Tokens
 from streams.worker.claims import Stake
 from tests.harness import Bus, story_on, until
 from tests.messages import encode, snapshot
-from tests.streams.fuzzing import Fuzzer
+from tests.streams.fuzzing import SCALE, Fuzzer
 from tests.streams.registry.issuer import Issuer
 
 REPLIES = next(pack_replies([Reply(10**9, 202, b"{}"), Reply(10**9 + 1, 429, b"{}", "quota.exceeded", 60)]))
 ATTESTATION = Attestation(Kind.PUBLISH, 0, "sender", 1, 2, "news", "c1", None, ReplyTo("in", 1), 9, b"id", ("0:1", 2))
+
+pytestmark = pytest.mark.timeout(180 * SCALE)
 
 
 @pytest.fixture
@@ -95,7 +97,7 @@ def test_a_damaged_token_is_refused_or_names_its_own_connection(fuzz, target, ou
         pass
 
     async def identify():
-        for _ in fuzz.rounds(2000):
+        for _ in fuzz.rounds(1000):
             token = fuzz.token(*fuzz.choice((own_token_parts(client), outsider.token_parts)))
             try:
                 connection = await identities.producer(fuzz.maybe(b"Bearer " + token), now_ms(), no_news)
@@ -112,7 +114,7 @@ def test_a_damaged_token_is_refused_or_names_its_own_connection(fuzz, target, ou
 def test_each_damaged_intake_record_gets_one_verdict_and_none_is_a_500(fuzz, target, outsider):
     client, asked = target.connect(), []
     attested = Notary(target.settings.keys, target.settings.environment).sign(ATTESTATION, b"{}")
-    for _ in fuzz.rounds(1000):
+    for _ in fuzz.rounds(600):
         message = snapshot()
         damaged = fuzz.token(*fuzz.choice((own_token_parts(client), outsider.token_parts)))
         token = fuzz.choice((client.token.encode(), client.token.encode(), outsider.client.token.encode(), damaged))

@@ -16,6 +16,8 @@ from tests.streams.secured_kafka import PASSWORD, SecuredKafka
 LOGINS = [("SASL_SSL", "SCRAM-SHA-512"), ("SASL_SSL", "PLAIN"), ("SSL", None), ("SASL_PLAINTEXT", "SCRAM-SHA-256")]
 NOT_INTAKE = [name for name in Topics._fields if name != "intake"]
 
+pytestmark = pytest.mark.timeout(360)  # the first test also waits for a broker and five processes
+
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
