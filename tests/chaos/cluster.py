@@ -24,6 +24,7 @@ _PROPERTIES = {
     "group.min.session.timeout.ms": "1000",
 }
 _REPLICATED = {
+    "broker.session.timeout.ms": "5000",  # three brokers on a busy machine must not fence each other unasked
     "offsets.topic.replication.factor": "3",
     "transaction.state.log.replication.factor": "3",
     "transaction.state.log.min.isr": "2",

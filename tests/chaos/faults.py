@@ -1,6 +1,5 @@
 """The faults. Each proves that it happened, heals, and returns what it saw."""
 
-import os
 import signal
 import time
 from dataclasses import dataclass
@@ -144,13 +143,18 @@ def pause_broker(nemesis):
     """For less than a worker's session, or for longer than that and than a request's wait."""
     cluster, seconds = nemesis.cluster, nemesis.rng.choice([3, 9])
     (broker,) = cluster.brokers.values()
+    # The broker wakes to a request to commit, just when it finds that its own session has run out.
+    nemesis.spring(worker := nemesis.victim(), "check_fence", signal.SIGSTOP)
+    trap.wait_until_frozen(worker)
     broker.process.send_signal(signal.SIGSTOP)
-    os.waitpid(broker.process.pid, os.WUNTRACED)
+    trap.wait_until_frozen(broker)
+    worker.process.send_signal(signal.SIGCONT)
+    cluster.release(worker)
     answer = cluster.metadata(seconds)
     broker.process.send_signal(signal.SIGCONT)
     assert answer is None, "the paused broker answered"
     nemesis.recover("broker's return", time.monotonic())
-    return f"silent for {seconds} s"
+    return f"silent for {seconds} s, with a commit waiting"
 
 
 def compact_and_restore(nemesis):

@@ -25,8 +25,8 @@ def sprung(worker):
     return (worker.folder / _SPRUNG).exists()
 
 
-def wait_until_frozen(worker):
-    assert os.WIFSTOPPED(os.waitpid(worker.process.pid, os.WUNTRACED)[1])
+def wait_until_frozen(child):
+    assert os.WIFSTOPPED(os.waitpid(child.process.pid, os.WUNTRACED)[1])
 
 
 def _install(folder):

@@ -1,0 +1,58 @@
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from confluent_kafka.admin import NewTopic
+
+from somgate import processes
+from streams import kafka, topics
+from streams.settings import KafkaSettings, SetupError
+from tests.harness import until
+
+SAFE = {
+    "intake": {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime"},
+    "accepted": {"cleanup.policy": "delete"},
+    "changelog": {"cleanup.policy": "compact"},
+    "registry": {"cleanup.policy": "compact"},
+    "claims": {"cleanup.policy": "delete"},
+}
+
+
+@pytest.fixture
+def settings(kafka_address):
+    return KafkaSettings(kafka=kafka_address, topic_prefix=f"t{secrets.token_hex(4)}.", partitions=1)
+
+
+def test_processes_that_start_together_find_one_layout(settings):
+    with ThreadPoolExecutor(3) as pool:
+        (layout,) = set(pool.map(topics.ensure, [settings.model_copy(update={"partitions": 2})] * 3))
+    assert layout.partitions == 2
+    assert topics.ensure(settings.model_copy(update={"partitions": None})) == layout
+    assert topics.replaced(kafka.admin(settings), layout) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "partitions", "config", "complaint"),
+    [
+        ("intake", 1, {"message.timestamp.type": "CreateTime"}, "must have LogAppendTime"),
+        ("intake", 1, {"cleanup.policy": "compact"}, "must have delete"),
+        ("accepted", 1, {"max.message.bytes": "100000"}, "max.message.bytes of at least"),
+        ("changelog", 1, {"cleanup.policy": "compact,delete"}, "must have compact"),
+        ("changelog", 2, {}, "has 2 partitions, and must have 1"),
+        ("registry", 1, {"cleanup.policy": "delete"}, "must have compact"),
+        ("claims", 2, {}, "has 2 partitions, and must have 1"),
+    ],
+)
+def test_a_topic_that_would_lose_state_is_refused(settings, name, partitions, config, complaint):
+    admin, topic = kafka.admin(settings), settings.topic_prefix + name
+    config = SAFE[name] | {"max.message.bytes": str(settings.max_record_bytes)} | config
+    admin.create_topics([NewTopic(topic, partitions, 1, config=config)])[topic].result()
+    until(lambda: topic in admin.list_topics(timeout=20).topics, "the topic")
+    with pytest.raises(SetupError, match=f"{topic} .*{complaint}"):
+        topics.ensure(settings)
+
+
+def test_an_absent_broker_is_named():
+    address = f"127.0.0.1:{processes.free_port()}"
+    with pytest.raises(topics.UnreachableError, match=address):
+        topics.ensure(KafkaSettings(kafka=address), patience=0)
