@@ -6,9 +6,15 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from random import SystemRandom
 
 LOOPBACK = "127.0.0.1"
+# Below the ports of outgoing connections, any of which could take one before its child has bound it.
+_QUIET_PORTS = range(20_000, 32_768)
+_given_ports: set[int] = set()
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -58,14 +64,13 @@ def stop(*processes: Process | None, grace: float = 15) -> None:
 
 
 def free_port(preferred: int = 0) -> int:
-    """The preferred port if it is free on loopback, else any free one."""
-    try:
-        with socket.create_server((LOOPBACK, preferred)) as probe:
-            return int(probe.getsockname()[1])
-    except OSError:
-        if not preferred:
-            raise
-        return free_port()
+    """The preferred port if it is free on loopback, else a free one that this process has not been given yet."""
+    others = (port for port in SystemRandom().sample(_QUIET_PORTS, 200) if port not in _given_ports)
+    for port in chain([preferred] if preferred else [], others):
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            _given_ports.add(port)
+            return port
+    raise StartError(f"No port is free on {LOOPBACK}.")
 
 
 def last_lines(log: Path, count: int = 12) -> str:
