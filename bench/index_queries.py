@@ -61,7 +61,7 @@ def _entries(count: int) -> Iterator[Entry]:
             )
             continue
         kind = "story.context" if chance.random() < 0.6 else chance.choice(samples.MESSAGE_TYPES)
-        message = templates[kind] | {"message_id": f"{number:036}", "correlation_id": f"{story:036}"}
+        message: Any = templates[kind] | {"message_id": f"{number:036}", "correlation_id": f"{story:036}"}
         if "story_id" in (payload := message["payload"]):
             headline = " ".join(_WORDS[(story * step) % len(_WORDS)] for step in (1, 3, 5, 7)) + f" in ward {story}"
             message["payload"] = payload | {"story_id": story_id, "headline": headline, "sequence_number": number}

@@ -73,7 +73,7 @@ def _keyed(entries: list[Any], id_member: str | None) -> dict[Any, tuple[int, An
 
 
 def _text(value: Any) -> str | None:
-    return None if value is _ABSENT else _cut(msgspec.json.encode(value).decode())
+    return None if value is _ABSENT else _cut(msgspec.json.format(msgspec.json.encode(value), indent=0).decode())
 
 
 def _cut(text: str) -> str:

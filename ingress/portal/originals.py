@@ -37,7 +37,8 @@ class Originals:
 
     async def close(self) -> None:
         self._closing = True
-        await self.thread.run(lambda: self._consumer and self._consumer.close())
+        if self._consumer:
+            await self.thread.run(self._consumer.close)
         self.thread.close()
 
     def _fetch(self, workspace: str, place: int, deadline: float) -> Body:

@@ -41,7 +41,7 @@ def position(cursor: str | None, first: Position) -> Position:
     if cursor is None:
         return first
     try:
-        found: Position = msgspec.json.decode(base64.urlsafe_b64decode(f"{cursor}=="), type=tuple)
+        found: Position = msgspec.json.decode(base64.urlsafe_b64decode(f"{cursor}=="), type=type(first))
         if [*map(type, found)] == [*map(type, first)] and all(abs(n) <= LARGEST for n in found if type(n) is int):
             return found
     except (ValueError, RecursionError):

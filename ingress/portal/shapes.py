@@ -68,7 +68,7 @@ class Chart(Struct):
 
 
 class Body(Struct):
-    """What the producer sent, as text, so that no parser can round its numbers."""
+    """The members of a refusal record that hold what the producer sent."""
 
     body: str
     body_encoding: Literal["utf-8", "base64"] = "utf-8"

@@ -30,11 +30,12 @@ CREATE INDEX actions_by_time ON records (workspace, written) WHERE place >= {FIR
 
 -- A row for each rule that a refusal names. Rank 0 is its first, and 1 the first of another source.
 CREATE TABLE refusals (
-    workspace TEXT, rule TEXT, at INTEGER, place INTEGER, rank INTEGER, attempts INTEGER, thread INTEGER,
-    producer TEXT, source TEXT,
-    PRIMARY KEY (workspace, rule, at, place)
+    workspace TEXT, rule TEXT, rank INTEGER, at INTEGER, place INTEGER, attempts INTEGER, thread INTEGER, producer TEXT,
+    PRIMARY KEY (workspace, rule, rank, at, place)
 ) WITHOUT ROWID;
-CREATE INDEX refusals_by_thread ON refusals (thread, rank, attempts, producer, source);
+CREATE INDEX refusals_by_producer ON refusals (workspace, producer, rule, rank, at, place, attempts);
+CREATE INDEX refusals_by_thread ON refusals (thread, rank, at, place, attempts, producer);
+CREATE TABLE rules (workspace TEXT, rule TEXT, source TEXT, earliest INTEGER, PRIMARY KEY (workspace, rule));
 
 -- `snapshot` is the place of the last accepted one, which `heading` and `words` come from.
 CREATE TABLE stories (

@@ -51,7 +51,7 @@ class Survey(NamedTuple):
 def survey(admin: AdminClient, prefix: str) -> Survey:
     """Raises KafkaException."""
     described = admin.describe_topics(TopicCollection([prefix + topic for topic in TOPICS]), request_timeout=5)
-    ids, starts, ends = [], {}, {}
+    ids, starts, ends = [], dict[Log, int](), dict[Log, int]()
     for topic in TOPICS:
         found = described[name := prefix + topic].result()
         ids.append(str(found.topic_id))

@@ -56,28 +56,35 @@ def timeline(db: sqlite3.Connection, workspace: str, query: TimelineQuery) -> Pa
     """In the order of the verdicts."""
     sign, direction, edge = (">", "ASC", -LARGEST) if query.order == "oldest" else ("<", "DESC", LARGEST)
     written, turn, place = position(query.cursor, (edge, 0, 0))
-    rows = db.execute(
+    sql = (
         f"SELECT written, turn, place FROM records INDEXED BY records_by_thread WHERE {IN_THREADS}"
         f" AND (written, turn, place) {sign} (:written, :turn, :place)"
-        f" ORDER BY written {direction}, turn {direction}, place {direction} LIMIT :limit",
-        {"threads": threads_of(db, workspace, query.story_id), "limit": query.limit + 1}
-        | {"written": written, "turn": turn, "place": place},
-    ).fetchall()
-    return page_of(rows, query.limit, lambda row: item_at(db, row[2]), lambda row: row, is_complete(db))
+        f" ORDER BY written {direction}, turn {direction}, place {direction}"
+    )
+    values = {"threads": threads_of(db, workspace, query.story_id), "written": written, "turn": turn, "place": place}
+    return page_of_items(db, sql, values, query.limit)
 
 
 def actions(db: sqlite3.Connection, workspace: str, query: Paged) -> Page[Action]:
     """Newest first."""
-    rows = db.execute(
+    written, place = position(query.cursor, (LARGEST, 0))
+    sql = (
         f"SELECT written, place FROM records INDEXED BY actions_by_time WHERE place >= {FIRST_ADMIN}"
-        " AND workspace = ? AND (written, place) < (?, ?) ORDER BY written DESC, place DESC LIMIT ?",
-        (workspace, *position(query.cursor, (LARGEST, 0)), query.limit + 1),
-    ).fetchall()
-    return page_of(rows, query.limit, lambda row: item_at(db, row[1]), lambda row: row, is_complete(db))
+        " AND workspace = :workspace AND (written, place) < (:written, :place) ORDER BY written DESC, place DESC"
+    )
+    return page_of_items(db, sql, {"workspace": workspace, "written": written, "place": place}, query.limit)
 
 
-def item_at(db: sqlite3.Connection, place: int) -> Any:
-    return decode_item(db.execute("SELECT item FROM records WHERE place = ?", (place,)).fetchone()[0])
+def page_of_items(db: sqlite3.Connection, sql: str, values: dict[str, Any], limit: int) -> Page[Any]:
+    """`sql` selects positions in order, each ending with a record's place."""
+    rows = db.execute(f"{sql} LIMIT {limit + 1}", values).fetchall()
+    (found,) = db.execute(
+        "SELECT json_group_object(CAST(place AS TEXT), json(CAST(item AS TEXT))) FROM records"
+        " WHERE place IN (SELECT value FROM json_each(?))",
+        (json.dumps([row[-1] for row in rows]),),
+    ).fetchone()
+    items = msgspec.json.decode(found, type=dict[int, Item])
+    return page_of(rows, limit, lambda row: items[row[-1]], lambda row: row, is_complete(db))
 
 
 def record(db: sqlite3.Connection, workspace: str, place: int) -> Item | None:

@@ -24,6 +24,9 @@ SET at = max(at, excluded.at), snapshot = excluded.snapshot, words = excluded.wo
 _PUT_MENTION = """
 INSERT INTO stories VALUES (?, ?, ?, NULL, ?, NULL) ON CONFLICT DO UPDATE SET at = excluded.at WHERE excluded.at > at
 """
+_PUT_RULE = """
+INSERT INTO rules VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET earliest = min(earliest, excluded.earliest)
+"""
 
 
 class Writer:
@@ -40,6 +43,7 @@ class Writer:
     def add(self, entries: Sequence[Entry], progress: Offsets, complete: bool) -> None:
         records: list[tuple[Any, ...]] = []
         refusals: list[tuple[Any, ...]] = []
+        rules: dict[tuple[str, str, str], int] = {}
         snapshots: dict[tuple[str, str], tuple[Entry, Heading]] = {}
         mentions: dict[tuple[str, str], int] = {}
         with self._db as db:
@@ -50,6 +54,8 @@ class Writer:
                 records.append((entry.place, entry.workspace, thread, *order, heading is not None, encode(item)))
                 if isinstance(item, Refusal):
                     refusals += _refusal_rows(entry, item, thread)
+                    for rule in ((entry.workspace, found.rule, found.source) for found in item.violations):
+                        rules[rule] = min(entry.at, rules.get(rule, entry.at))
                 if entry.story is not None:
                     story = entry.workspace, entry.story
                     if heading:
@@ -57,7 +63,8 @@ class Writer:
                     else:
                         mentions[story] = max(entry.at, mentions.get(story, 0))
             db.executemany("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", records)
-            db.executemany("INSERT OR IGNORE INTO refusals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", refusals)
+            db.executemany("INSERT OR IGNORE INTO refusals VALUES (?, ?, ?, ?, ?, ?, ?, ?)", refusals)
+            db.executemany(_PUT_RULE, ((*rule, at) for rule, at in rules.items()))
             db.executemany(_PUT_SNAPSHOT, (_story_row(*story, *last) for story, last in snapshots.items()))
             db.executemany(_PUT_MENTION, ((*story, at, story[1].casefold()) for story, at in mentions.items()))
             db.executemany("REPLACE INTO progress VALUES (?, ?, ?)", ((*log, at) for log, at in progress.items()))
@@ -72,6 +79,11 @@ class Writer:
                 return
             self._threads.clear()
             db.executemany("DELETE FROM refusals WHERE place BETWEEN ? AND ?", spans)
+            db.execute(
+                "UPDATE rules SET earliest ="
+                " (SELECT min(at) FROM refusals WHERE workspace = rules.workspace AND rule = rules.rule)"
+            )
+            db.execute("DELETE FROM rules WHERE earliest IS NULL")
             db.execute("DELETE FROM threads WHERE NOT EXISTS (SELECT 1 FROM records WHERE thread = threads.thread)")
             db.execute(
                 "DELETE FROM stories WHERE NOT EXISTS"
@@ -107,4 +119,4 @@ def _refusal_rows(entry: Entry, refusal: Refusal, thread: int) -> Iterator[tuple
     for rule, source in {found.rule: found.source for found in refusal.violations}.items():
         rank = 2 if source in sources else min(1, len(sources))
         sources.add(source)
-        yield entry.workspace, rule, entry.at, entry.place, rank, refusal.attempts, thread, refusal.producer, source
+        yield entry.workspace, rule, rank, entry.at, entry.place, refusal.attempts, thread, refusal.producer

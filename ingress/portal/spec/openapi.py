@@ -3,11 +3,12 @@
 import re
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import msgspec
 
 from ingress.oauth import TOKEN_PATH
+from ingress.portal.paging import Page
 from ingress.portal.spec import components
 from ingress.portal.spec.components import Json, ref
 from ingress.portal.spec.operations import BY_TAG, SCHEMAS, Media, Operation, Who
@@ -59,6 +60,8 @@ class _Types:
         if isinstance(shape, dict):
             return shape
         (schema,), named = msgspec.json.schema_components([shape], ref_template=ref("{name}")["$ref"])
+        if get_origin(shape) is Page:  # in place, as a generic type has no usable name
+            schema = named.pop(schema["$ref"].rpartition("/")[2]) | {"title": "Page"}
         self.named |= named
         return schema
 

@@ -6,7 +6,7 @@ const COLOURS = 6;
 /** The least round number, divisible by two, that is not below `peak`. */
 function roundTop(peak) {
   const unit = 10 ** Math.floor(Math.log10(peak));
-  return [1, 2, 4, 6, 8, 10].map((factor) => factor * unit).find((top) => top >= peak && top % 2 === 0);
+  return [10, 12, 16, 20, 30, 40, 50, 60, 80, 100].map((tenths) => (tenths * unit) / 10).find((top) => top >= peak && top % 2 === 0);
 }
 
 export function chart({ start, step_seconds, intervals, total, series }, choose) {
@@ -22,7 +22,7 @@ export function chart({ start, step_seconds, intervals, total, series }, choose)
   const top = roundTop(Math.max(...columns.map((at) => sumAt(shown, at))));
   const when = (at) => {
     const date = new Date(Date.parse(start) + at * step_seconds * 1000);
-    const hour = clock(date).slice(0, step_seconds < 60 ? 8 : 5);
+    const hour = clock(date).slice(0, intervals * step_seconds < 480 ? 8 : 5);
     return step_seconds >= 86_400 ? day(date) : intervals * step_seconds > 90_000 ? `${day(date)} ${hour}` : hour;
   };
 

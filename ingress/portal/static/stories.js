@@ -1,5 +1,5 @@
 import { address, get, session, tenant } from "./api.js";
-import { badge, count, empty, field, fill, form, h, head, time } from "./dom.js";
+import { badge, empty, field, fill, form, h, head, time } from "./dom.js";
 import { feed } from "./feed.js";
 import { storyName } from "./record.js";
 
@@ -15,7 +15,7 @@ function row({ story_id, snapshot, accepted, refused, active_at }) {
       { href: address("story", { id: story_id }) },
       snapshot ? typeBadge(snapshot.story_type) : badge("quiet", "No snapshot"),
       h("span.name", h("strong", snapshot?.headline || storyName(story_id)), h("span.mono.muted", storyName(story_id))),
-      h("span.muted", count(accepted, "message")),
+      h("span.muted", `${accepted.toLocaleString("en")} accepted`),
       h("span", refused > 0 && badge("bad", `${refused.toLocaleString("en")} refused`)),
       time(active_at),
     ),

@@ -91,11 +91,11 @@ function statePanel(id, signal) {
         facts({
           Owner: h("span.mono", state.owner),
           "Last writer": h("span.mono", state.writer),
-          "Sequence number": String(state.sequence_number),
+          "Sequence number": h("span.mono", String(state.sequence_number)),
           "Updated at": h("span.mono", state.updated_at),
           "Correlation id": h("span.mono", state.correlation_id),
           Assets: assets.length ? h("ul.assets", assets) : "None",
-          Members: h("span.muted", state.members.join(", ")),
+          Members: h("small.muted", state.members.join(", ")),
         }),
       ),
       session.role === "admin" && button("Hand off…", () => handOff(state)),
