@@ -4,6 +4,7 @@ import gc
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import (
@@ -15,7 +16,6 @@ from confluent_kafka import (
     KafkaException,
     Message,
     Producer,
-    TopicCollection,
     TopicPartition,
     murmur2,
 )
@@ -135,8 +135,8 @@ def offsets(
         except KafkaException:  # a leader may be moving, and admin calls are not retried for us
             if time.monotonic() + 0.1 > deadline:
                 raise
-            # list_offsets never refreshes a stale leader epoch by itself.
-            client.describe_topics(TopicCollection([topic]), request_timeout=1)[topic].exception()
+            with suppress(KafkaException):
+                client.list_topics(timeout=1)  # list_offsets never refreshes a stale leader epoch by itself
             time.sleep(0.1)
 
 
