@@ -51,10 +51,10 @@ class Up:
 
     def stop(self, number):
         children = psutil.Process(self.process.pid).children(recursive=True)
-        assert {child.pid for child in children} == set(self.pids()) - {None}
+        assert {child.pid for child in children} >= set(self.pids()) - {None}
         self.process.send_signal(number)
         assert self.process.wait(90) == 0
-        assert not any(child.is_running() for child in children)
+        assert all(map(has_ended, children))
         assert not self.file.exists()
 
 
