@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from streams import kafka, topics
 from streams.kafka import AdminClient, KafkaException
@@ -34,12 +35,14 @@ class Watchdog:
                 exit_now("The worker could not join its group")
             try:
                 self.check(offsets or {})
+                for name in topics.replaced(self._admin, self._layout):  # clients would read on at their old offsets
+                    exit_now(f"The topic {name} has been recreated")
             except KafkaException as error:
                 log.warning("Kafka did not answer", extra=fields(cause=error.args[0].str()))
+                with suppress(KafkaException):  # or the client keeps asking a broker that has died
+                    self._admin.list_topics(timeout=1)
 
     def check(self, committed: Mapping[int, int]) -> None:
-        for name in topics.replaced(self._admin, self._layout):  # clients would read on at their old offsets
-            exit_now(f"The topic {name} has been recreated")
         if committed.keys() != self._stalled.keys():
             self._stalled, self._held = dict.fromkeys(committed, (-1, 0)), {}
             metrics.LAG.clear()
