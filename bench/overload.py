@@ -94,7 +94,7 @@ async def _run(client: Client) -> dict[str, Any]:
             await asyncio.sleep(0.1)
         phases[name] = {"offered_per_second": round(offering.result() / seconds), "peak_rss_mb": round(peak / 1e6, 1)}
         phases[name]["sent"] = offering.result()
-    await asyncio.gather(*load.running)
+    await asyncio.gather(*load.running, return_exceptions=True)
     for name, phase in phases.items():
         phase["answers"] = {status: _summary(times) for status, times in sorted(answers[name].items())}
         phase["unanswered"] = phase.pop("sent") - sum(map(len, answers[name].values()))

@@ -33,7 +33,7 @@ class Listener(web.BaseSite):
     """When full, it drops the connection that has been idle longest, so that silent ones shut nobody out."""
 
     def __init__(self, runner: web.BaseRunner, settings: IngressSettings) -> None:
-        super().__init__(runner, backlog=1024)
+        super().__init__(runner, backlog=4096)  # an overflow resets clients that should get a 503
         assert runner.server is not None
         self.open: set[_Connection] = set()
         self.idle_since: dict[_Connection, float] = {}  # oldest first
