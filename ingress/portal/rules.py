@@ -1,10 +1,12 @@
 """The rule catalogue, as JSON and as pages that need neither sign-in nor JavaScript."""
 
 import json
+from functools import cache
 from html import escape
 from itertools import groupby
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from ingress.portal.calls import answer, query_of
@@ -49,9 +51,13 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/rules", name="rules")
 async def list_rules(request: web.Request) -> web.Response:
-    numbered = list(enumerate(catalogue.entries()))
-    query = query_of(request, Paged)
-    return answer(page_in_memory(numbered, query, lambda each: each[1].as_json(), lambda each: (each[0], "")))
+    numbered, query = list(enumerate(_encoded_entries())), query_of(request, Paged)
+    return answer(page_in_memory(numbered, query, lambda each: each[1], lambda each: (each[0], "")))
+
+
+@cache  # anyone may ask, so asking must be cheap
+def _encoded_entries() -> list[msgspec.Raw]:
+    return [msgspec.Raw(msgspec.json.encode(entry.as_json())) for entry in catalogue.entries()]
 
 
 @routes.get("/v1/rules/{rule_id}", name="rule")
@@ -61,6 +67,11 @@ async def rule(request: web.Request) -> web.Response:
 
 @routes.get("/rules", name="catalogue_page")
 async def catalogue_page(_: web.Request) -> web.Response:
+    return page("Rules", _listing(), "catalogue")
+
+
+@cache
+def _listing() -> str:
     stages = list(_STAGE_TITLES)
     rules = [entry.rule for entry in catalogue.entries()]
     rules.sort(key=lambda each: stages.index(each.stage) if each.id in RULES else len(stages))
@@ -72,7 +83,7 @@ async def catalogue_page(_: web.Request) -> web.Response:
 <p>Every rule id that a refusal or a note can name, in the order of the stages.</p></div>
 <input id="find-rule" type="search" aria-label="Find a rule" placeholder="Find among {len(rules)} rules" hidden>
 </header><p id="no-rule" class="state card" hidden>No rule matches.</p>"""
-    return page("Rules", head + sections, "catalogue")
+    return head + sections
 
 
 @routes.get("/rules/{rule_id}", name="rule_page")

@@ -109,6 +109,7 @@ class Follower:
                         return
                     writer.trim(latest.starts)
                     due, known, surveyed_at = known.ends, latest, time.monotonic()
+            database.remove(self._path)  # first, or closing would write the log into whatever is there now
 
     def _read(self, records: list[Any]) -> tuple[list[Entry], dict[Log, int]]:
         entries, progress = [], {}
@@ -127,10 +128,12 @@ class Follower:
         return entries, progress
 
     def _inode(self) -> int | None:
+        """None if the file has been deleted or emptied."""
         try:
-            return self._path.stat().st_ino
+            status = self._path.stat()
         except FileNotFoundError:
             return None
+        return status.st_ino if status.st_size else None
 
 
 def _covers(reached: dict[Log, int], ends: dict[Log, int]) -> bool:

@@ -15,7 +15,6 @@ from ingress.portal.spec.operations import BY_TAG, SCHEMAS, Media, Operation, Wh
 from streams.gateway.keys import MAX_KEY_BYTES
 from streams.gateway.rules import RULES
 from streams.gateway.samples import STORY_ID
-from streams.registry.tokens import SCOPE
 
 _ABOUT = (
     "A gateway for SOM 1.0 newsroom messages. A refusal's first violation is its verdict, and `/rules/{rule_id}` "
@@ -40,12 +39,11 @@ _PATH_PARAMETERS: dict[str, tuple[str, Json]] = {
     "file": ("The file's name.", {"examples": ["app.js"]}),
 }
 _SECURITY = {
-    "connection": {
-        "type": "oauth2",
-        "description": "A connection's token, which works in its workspace with its role.",
-        "flows": {"clientCredentials": {"tokenUrl": TOKEN_PATH, "scopes": {SCOPE: "What the connection is granted."}}},
+    "bearer": {
+        "type": "http",
+        "scheme": "bearer",
+        "description": f"A connection's token from {TOKEN_PATH} or its outside issuer, or the bus's admin token.",
     },
-    "bearer": {"type": "http", "scheme": "bearer", "description": "The bus's admin token, or an outside issuer's."},
     "client": {"type": "http", "scheme": "basic", "description": "A client id and its secret."},
 }
 
@@ -115,9 +113,7 @@ def _operation(operation: Operation, tag: str, types: _Types) -> Json:
 def _security(who: Who) -> list[Json]:
     if who == "public":
         return []
-    if who == "client":
-        return [{"client": []}, {}]
-    return [{"bearer": []}] if who in ("bus-admin", "outside") else [{"connection": [SCOPE]}, {"bearer": []}]
+    return [{"client": []}, {}] if who == "client" else [{"bearer": []}]
 
 
 def _refusal_statuses(operation: Operation) -> list[int]:

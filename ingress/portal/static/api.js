@@ -35,8 +35,13 @@ export async function request(method, path, body, mayRenew = true) {
     return await send(path, { method, headers, body: typeof body === "object" ? JSON.stringify(body) : body });
   } catch (error) {
     if (error.status !== 401) throw error;
-    if (mayRenew && credentials && (await signIn(credentials).then(() => true, () => false))) {
-      return request(method, path, body, false);
+    if (mayRenew && credentials) {
+      try {
+        await signIn(credentials);
+        return request(method, path, body, false);
+      } catch (renewal) {
+        if (renewal.status !== 401) throw renewal; // an outage is no reason to sign out
+      }
     }
     if (session.who) signOut("Your session has ended. Sign in again.");
     throw error;

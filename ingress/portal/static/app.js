@@ -33,7 +33,11 @@ async function enter() {
   fill(
     account,
     names.length > 1
-      ? select({ "aria-label": "Workspace", onchange }, names.map((name) => [name, name]), chosen)
+      ? select(
+          { "aria-label": "Workspace", onchange },
+          names.map((name) => [name, name]),
+          chosen,
+        )
       : chosen && h("span.workspace", { title: "Workspace" }, chosen),
     h("span.who", { title: `${who}, ${role}` }, who.replace(/ \(c[0-9a-f]+\)$/, "")),
     h("button", { type: "button", onclick: () => signOut() }, "Sign out"),
@@ -45,7 +49,8 @@ function content(name, parameters, signal) {
   showSection(found?.section, session.role);
   if (!found) return empty("There is no such page", "Choose a section above.");
   if (found.readers && session.role === "producer") return empty("For auditors and admins", "You are a producer.");
-  if (!session.workspace) return empty("This bus has no workspace yet", button("New workspace", newWorkspace, "primary"));
+  if (!session.workspace)
+    return empty("This bus has no workspace yet", button("New workspace", newWorkspace, "primary"));
   return found.view(parameters, signal);
 }
 
@@ -63,7 +68,11 @@ async function show(reason) {
     try {
       await enter();
     } catch (error) {
-      if (![401, 403].includes(error.status)) return fill(main, failure(error, () => show()));
+      if (![401, 403].includes(error.status))
+        return fill(
+          main,
+          failure(error, () => show()),
+        );
       forget();
       reason = error.message;
     }
@@ -72,7 +81,10 @@ async function show(reason) {
   if (!session.who) {
     fill(account);
     showSection(null, null);
-    return fill(main, signInView(reason, () => show()));
+    return fill(
+      main,
+      signInView(reason, () => show()),
+    );
   }
   const [, name, parameters] = location.hash.match(/^(?:#\/?([^?]*)\??(.*))?/s);
   fill(main, content(name, Object.fromEntries(new URLSearchParams(parameters)), signal));

@@ -27,36 +27,68 @@ const ACTIONS = {
 
 function tabs(view, bus) {
   const tab = (label, name, scope) =>
-    h("a", { href: address(name, { bus: scope }), "aria-current": name === view && scope === bus ? "page" : null }, label);
+    h(
+      "a",
+      { href: address(name, { bus: scope }), "aria-current": name === view && scope === bus ? "page" : null },
+      label,
+    );
   const ofBus = session.busAdmin && [tab("Unidentified callers", "audit", "1"), tab("Bus events", "actions", "1")];
   return h("nav.tabs", { "aria-label": "Audit" }, tab("Refusals", "audit"), tab("Admin actions", "actions"), ofBus);
 }
 
 function table(titles, options) {
   const { notice, list, foot } = feed({ ...options, list: h("tbody") });
-  return [notice, h("table", h("thead", h("tr", titles.map((title) => h("th", { scope: "col" }, title)))), list), foot];
+  return [
+    notice,
+    h(
+      "table",
+      h(
+        "thead",
+        h(
+          "tr",
+          titles.map((title) => h("th", { scope: "col" }, title)),
+        ),
+      ),
+      list,
+    ),
+    foot,
+  ];
 }
 
 function refusalRow(scope, item) {
   const [first, ...others] = item.violations;
-  const extra = [others.length > 0 && `+${others.length} more`, item.attempts > 1 && `× ${item.attempts}`].filter(Boolean);
+  const extra = [others.length > 0 && `+${others.length} more`, item.attempts > 1 && `× ${item.attempts}`].filter(
+    Boolean,
+  );
   return h(
     "tr",
     h("td", time(item.received_at)),
     h("td", badge(item.status === 429 || item.status >= 500 ? "warn" : "bad", item.status)),
-    h("td.main", ruleLink(first.rule), extra.map((text) => h("span.source", text)), h("p.clip", { title: first.message }, first.message)),
+    h(
+      "td.main",
+      ruleLink(first.rule),
+      extra.map((text) => h("span.source", text)),
+      h("p.clip", { title: first.message }, first.message),
+    ),
     h("td", h("span.clip", sender(item))),
     h("td", item.story_id != null && h("span.clip", item.producer ? storyLink(item.story_id) : item.story_id)),
-    h("td.end", button("Body", () => showRecord(scope, item.id), "small")),
+    h(
+      "td.end",
+      button("Body", () => showRecord(scope, item.id), "small"),
+    ),
   );
 }
 
 function filterForm(state, changed, signal) {
-  const text = (name, more) => h("input", { name, value: state[name], placeholder: "Any", spellcheck: "false", ...more });
+  const text = (name, more) =>
+    h("input", { name, value: state[name], placeholder: "Any", spellcheck: "false", ...more });
   const rules = h("datalist", { id: "rule-ids" });
   const known = [["", "Any"], ...(state.producer ? [[state.producer, state.producer]] : [])];
   const producers = select({ name: "producer" }, known, state.producer);
-  const between = [field("From", text("from", { type: "datetime-local" })), field("Until", text("to", { type: "datetime-local" }))];
+  const between = [
+    field("From", text("from", { type: "datetime-local" })),
+    field("Until", text("to", { type: "datetime-local" })),
+  ];
   const node = h(
     "form.filters",
     { "aria-label": "Filters" },
@@ -75,7 +107,10 @@ function filterForm(state, changed, signal) {
   };
   const offer = ([entries, connections]) => {
     if (signal.aborted) return;
-    fill(rules, entries.filter((rule) => rule.status).map((rule) => h("option", { value: rule.id })));
+    fill(
+      rules,
+      entries.filter((rule) => rule.status).map((rule) => h("option", { value: rule.id })),
+    );
     for (const { client_id, name } of connections.filter((each) => each.role === "producer")) {
       const option = [...producers.options].find((each) => each.value === client_id);
       fill(option ?? producers.appendChild(h("option", { value: client_id })), name);
@@ -86,7 +121,8 @@ function filterForm(state, changed, signal) {
 }
 
 function filtersOf({ range, from, to, ...others }) {
-  if (range === "custom") return { ...others, since: from && new Date(from).toISOString(), until: to && new Date(to).toISOString() };
+  if (range === "custom")
+    return { ...others, since: from && new Date(from).toISOString(), until: to && new Date(to).toISOString() };
   return { ...others, since: range === "all" ? null : new Date(Date.now() - range * 1000).toISOString() };
 }
 
@@ -143,13 +179,22 @@ export function auditView({ bus, ...initial }, signal) {
 
   const filters = filterForm(initial, watch, signal);
   filters.onchange();
-  const about = bus ? "Refusals of callers who could not be identified. These are samples." : "What the bus refused, and why.";
+  const about = bus
+    ? "Refusals of callers who could not be identified. These are samples."
+    : "What the bus refused, and why.";
   const exports = [button("Export CSV", () => download("csv")), button("Export JSON Lines", () => download("jsonl"))];
   return [head("Audit", about, live, exports), tabs("audit", bus), filters, graph, rows];
 }
 
 function detail([name, value]) {
-  const text = (each) => (Array.isArray(each) ? each.join(", ") || "none" : typeof each === "string" ? each : each == null ? "none" : JSON.stringify(each));
+  const text = (each) =>
+    Array.isArray(each)
+      ? each.join(", ") || "none"
+      : typeof each === "string"
+        ? each
+        : each == null
+          ? "none"
+          : JSON.stringify(each);
   const shown = value?.to === undefined ? text(value) : [h("del", text(value.from)), " → ", h("ins", text(value.to))];
   return h("li", h("span.label", name), h("span", shown));
 }
@@ -162,14 +207,21 @@ function actionRow({ when, who, action, target, target_name, details }) {
     h("td", time(when)),
     h("td", who),
     h("td", h("strong", { title: action }, ACTIONS[action] ?? action)),
-    h("td", h("span.clip", { title: target }, action === "story.handoff" ? storyLink(target) : (target_name ?? target))),
+    h(
+      "td",
+      h("span.clip", { title: target }, action === "story.handoff" ? storyLink(target) : (target_name ?? target)),
+    ),
     h("td.main", said.length > 0 && h("ul.changes", said.map(detail))),
   );
 }
 
 export function actionsView({ bus }, signal) {
   const page = (cursor) => get(`${bus ? "/v1/bus" : tenant()}/actions`, { cursor });
-  const nothing = () => empty("Nothing yet", bus ? "A loss of intake records would show here." : "Hand-offs, rotations and changes to grants show here.");
+  const nothing = () =>
+    empty(
+      "Nothing yet",
+      bus ? "A loss of intake records would show here." : "Hand-offs, rotations and changes to grants show here.",
+    );
   const rows = table(["When", "Who", "Action", "Target", "Details"], { page, row: actionRow, nothing, signal });
   return [head("Audit", "Who changed what, and when."), tabs("actions", bus), h("section.card", rows)];
 }

@@ -6,7 +6,9 @@ const COLOURS = 6;
 /** The least round number, divisible by two, that is not below `peak`. */
 function roundTop(peak) {
   const unit = 10 ** Math.floor(Math.log10(peak));
-  return [10, 12, 16, 20, 30, 40, 50, 60, 80, 100].map((tenths) => (tenths * unit) / 10).find((top) => top >= peak && top % 2 === 0);
+  return [10, 12, 16, 20, 30, 40, 50, 60, 80, 100]
+    .map((tenths) => (tenths * unit) / 10)
+    .find((top) => top >= peak && top % 2 === 0);
 }
 
 export function chart({ start, step_seconds, intervals, total, series }, choose) {
@@ -35,7 +37,11 @@ export function chart({ start, step_seconds, intervals, total, series }, choose)
     });
   });
   const label = `${count(total, "refusal")} from ${when(0)} to ${when(intervals)}`;
-  const plot = svg("svg", { viewBox: `0 0 ${intervals} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label }, bars);
+  const plot = svg(
+    "svg",
+    { viewBox: `0 0 ${intervals} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label },
+    bars,
+  );
   const legend = shown.map(({ rule, total: sum, rest }, colour) =>
     h(
       "li",
@@ -52,9 +58,15 @@ export function chart({ start, step_seconds, intervals, total, series }, choose)
     "div.chart",
     h(
       "div.plot",
-      h("div.y", [top, top / 2, 0].map((mark) => h("span", mark.toLocaleString("en")))),
+      h(
+        "div.y",
+        [top, top / 2, 0].map((mark) => h("span", mark.toLocaleString("en"))),
+      ),
       plot,
-      h("div.x", [0, 0.25, 0.5, 0.75, 1].map((share) => h("span", when(share * intervals)))),
+      h(
+        "div.x",
+        [0, 0.25, 0.5, 0.75, 1].map((share) => h("span", when(share * intervals))),
+      ),
     ),
     h("div.legend", h("p.total", h("b", total.toLocaleString("en")), " refused"), h("ul", legend)),
   );

@@ -15,13 +15,25 @@ function grantFields({ system_ids = [], message_types = ["*"], daily_quota, rate
     "div.pair",
     field("System ids", list("system_ids", system_ids), "One a line, or * for any."),
     field("Message types", list("message_types", message_types), "One a line: a type, link.* or *."),
-    field("Daily quota", number("daily_quota", daily_quota, { min: 0, placeholder: "None" }), "Accepted messages per UTC day."),
-    field("Rate limit", number("rate_limit", rate_limit, { min: 0.001, step: "any", placeholder: "Default" }), "Requests a second."),
+    field(
+      "Daily quota",
+      number("daily_quota", daily_quota, { min: 0, placeholder: "None" }),
+      "Accepted messages per UTC day.",
+    ),
+    field(
+      "Rate limit",
+      number("rate_limit", rate_limit, { min: 0.001, step: "any", placeholder: "Default" }),
+      "Requests a second.",
+    ),
   );
 }
 
 function grantsOf(values) {
-  const lines = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
+  const lines = (text) =>
+    text
+      .split("\n")
+      .map((line) => line.trim())
+      .filter(Boolean);
   const number = (text) => (text === "" ? null : Number(text));
   return {
     name: values.name,
@@ -39,7 +51,10 @@ function showOnce(title, values) {
     const input = h("input.mono", { value, readonly: true, "aria-label": label, onfocus: () => input.select() });
     const copy = button("Copy", async () => {
       input.select();
-      await navigator.clipboard?.writeText(value).then(() => (copy.textContent = "Copied"), () => {});
+      await navigator.clipboard?.writeText(value).then(
+        () => (copy.textContent = "Copied"),
+        () => {},
+      );
     });
     return h("div.field", h("span", label), h("div.copy", input, copy));
   };
@@ -58,15 +73,21 @@ function create(reload) {
   );
   const grants = grantFields({});
   const role = select({ name: "role", onchange: () => (grants.hidden = role.value !== "producer") }, ROLES);
-  ask("New connection", "Create", [nameField(), field("Role", role), grants, session.busAdmin && outside], async (values) => {
-    const { issuer, audience, subject } = values;
-    const principal = issuer || audience || subject ? { issuer, audience, subject } : null;
-    const asked = { ...grantsOf(values), role: values.role, principal };
-    if (asked.role === "producer" && !asked.system_ids.length) throw new Error("A producer needs a system id, or * for any.");
-    const created = await call("POST", `${tenant()}/connections`, asked);
-    if (created.client_secret) showSecret(created);
-    reload();
-  });
+  ask(
+    "New connection",
+    "Create",
+    [nameField(), field("Role", role), grants, session.busAdmin && outside],
+    async (values) => {
+      const { issuer, audience, subject } = values;
+      const principal = issuer || audience || subject ? { issuer, audience, subject } : null;
+      const asked = { ...grantsOf(values), role: values.role, principal };
+      if (asked.role === "producer" && !asked.system_ids.length)
+        throw new Error("A producer needs a system id, or * for any.");
+      const created = await call("POST", `${tenant()}/connections`, asked);
+      if (created.client_secret) showSecret(created);
+      reload();
+    },
+  );
 }
 
 function actions(connection, reload) {
@@ -83,11 +104,17 @@ function actions(connection, reload) {
   return [
     button("Edit", () => ask(`Edit ${name}`, "Save", [nameField(name), grantFields(connection)], edit), "small"),
     principal
-      ? direct("Challenge", async () => showOnce("The challenge", { Code: (await call("POST", `${path}/challenge`)).challenge }))
-      : confirmed("Rotate", "The old secret and its tokens stop working at once.", async () => showSecret(await call("POST", `${path}/rotate`))),
+      ? direct("Challenge", async () =>
+          showOnce("The challenge", { Code: (await call("POST", `${path}/challenge`)).challenge }),
+        )
+      : confirmed("Rotate", "The old secret and its tokens stop working at once.", async () =>
+          showSecret(await call("POST", `${path}/rotate`)),
+        ),
     status === "suspended"
       ? direct("Resume", () => call("POST", `${path}/resume`).then(() => done(`${name} is resumed.`)))
-      : confirmed("Suspend", "Its requests are refused until it is resumed.", () => call("POST", `${path}/suspend`).then(() => done(`${name} is suspended.`))),
+      : confirmed("Suspend", "Its requests are refused until it is resumed.", () =>
+          call("POST", `${path}/suspend`).then(() => done(`${name} is suspended.`)),
+        ),
     confirmed("Delete", "This cannot be undone.", () => call("DELETE", path).then(() => done(`${name} is deleted.`))),
   ];
 }
@@ -103,7 +130,12 @@ function table(connections, reload) {
     ];
     return h(
       "tr",
-      h("td.name", h("strong", each.name), h("p.mono.muted", each.client_id), each.principal && h("p.muted", each.principal.issuer)),
+      h(
+        "td.name",
+        h("strong", each.name),
+        h("p.mono.muted", each.client_id),
+        each.principal && h("p.muted", each.principal.issuer),
+      ),
       h("td", each.role),
       h("td", badge(TONES[each.status], each.status)),
       h("td", each.role === "producer" && chips(each.system_ids)),
@@ -113,13 +145,26 @@ function table(connections, reload) {
     );
   };
   const titles = ["Name", "Role", "Status", "Systems", "Message types", "Limits", admin && "Manage"].filter(Boolean);
-  return h("table", h("thead", h("tr", titles.map((title) => h("th", { scope: "col" }, title)))), h("tbody", connections.map(row)));
+  return h(
+    "table",
+    h(
+      "thead",
+      h(
+        "tr",
+        titles.map((title) => h("th", { scope: "col" }, title)),
+      ),
+    ),
+    h("tbody", connections.map(row)),
+  );
 }
 
 function policy({ ownership, unknown_types }) {
   const owners = "A snapshot from a system that does not own the story";
   const unknown = "A message type that SOM has no schema for";
-  const choices = (lenient) => [[lenient, "Accept it with a note"], ["refuse", "Refuse it"]];
+  const choices = (lenient) => [
+    [lenient, "Accept it with a note"],
+    ["refuse", "Refuse it"],
+  ];
   if (session.role !== "admin") {
     const word = (value) => (value === "refuse" ? "Refused" : "Accepted with a note");
     return h("dl.facts.list", facts({ [owners]: word(ownership), [unknown]: word(unknown_types) }));
@@ -129,7 +174,12 @@ function policy({ ownership, unknown_types }) {
     field(owners, select({ name: "ownership" }, choices("warn"), ownership)),
     field(unknown, select({ name: "unknown_types" }, choices("allow"), unknown_types)),
   );
-  return form("Save the policy", fields, (values) => call("PATCH", tenant(), values).then(() => toast("The policy is saved.")), "plain");
+  return form(
+    "Save the policy",
+    fields,
+    (values) => call("PATCH", tenant(), values).then(() => toast("The policy is saved.")),
+    "plain",
+  );
 }
 
 export function newWorkspace() {
@@ -150,5 +200,9 @@ export function connectionsView() {
     session.busAdmin && button("New workspace", newWorkspace),
     session.role === "admin" && button("New connection", () => create(reload), "primary"),
   ];
-  return [head("Connections", "Who may use this workspace, and for what.", tools), list, h("section.card.pad", h("h2", "Policy"), settings)];
+  return [
+    head("Connections", "Who may use this workspace, and for what.", tools),
+    list,
+    h("section.card.pad", h("h2", "Policy"), settings),
+  ];
 }

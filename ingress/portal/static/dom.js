@@ -30,7 +30,8 @@ export function fill(node, ...children) {
 }
 
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
-export const button = (label, onclick, style = "plain") => h(`button.button.${style}`, { type: "button", onclick }, label);
+export const button = (label, onclick, style = "plain") =>
+  h(`button.button.${style}`, { type: "button", onclick }, label);
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 export const loading = () => h("div.state.loading", { role: "status" }, "Loading");
 export const empty = (title, hint) => h("div.state", h("strong", title), hint && h("p", hint));
@@ -69,13 +70,24 @@ export async function load(node, make) {
   try {
     fill(node, await make());
   } catch (error) {
-    fill(node, failure(error, () => load(node, make)));
+    fill(
+      node,
+      failure(error, () => load(node, make)),
+    );
   }
 }
 
 export function dialog(title, ...content) {
   const node = h("dialog", { "aria-label": title, onclose: () => node.remove() });
-  fill(node, h("header", h("h2", title), button("Close", () => node.close())), content);
+  fill(
+    node,
+    h(
+      "header",
+      h("h2", title),
+      button("Close", () => node.close()),
+    ),
+    content,
+  );
   document.body.append(node);
   node.showModal();
   return node;
@@ -102,7 +114,10 @@ export function form(verb, fields, act, style = "primary") {
 
 /** A form in a dialog, which closes once `act` has succeeded. */
 export function ask(title, verb, fields, act, style) {
-  const node = dialog(title, form(verb, fields, (values) => act(values).then(() => node.close()), style));
+  const node = dialog(
+    title,
+    form(verb, fields, (values) => act(values).then(() => node.close()), style),
+  );
   node.querySelector("form :is(input, select, textarea)")?.focus();
 }
 

@@ -61,7 +61,11 @@ export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (i
         say(complete ? "" : "The index is catching up, so the latest records may be missing.");
       } catch (error) {
         if (items) say(`Not up to date. ${error.message}`);
-        else if (!foot.textContent.includes(error.message)) fill(foot, failure(error, () => update()));
+        else if (!foot.textContent.includes(error.message))
+          fill(
+            foot,
+            failure(error, () => update()),
+          );
       }
     }));
   }

@@ -7,7 +7,9 @@
     const button = document.getElementById("theme");
     button.hidden = false;
     button.onclick = () => {
-      const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+      const dark = root.dataset.theme
+        ? root.dataset.theme === "dark"
+        : matchMedia("(prefers-color-scheme: dark)").matches;
       localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
     };
     document.querySelector(".skip").onclick = (event) => {

@@ -25,7 +25,12 @@ function stages(results) {
   return Object.entries(STAGES).map(([stage, title]) => {
     const outcome = results?.find((each) => each.stage === stage).outcome;
     const [sign, word] = OUTCOMES[outcome] ?? ["", "Waiting"];
-    return h(`li.${outcome ?? "waiting"}`, h("i", { "aria-hidden": "true" }, sign), h("strong", title), h("span", word));
+    return h(
+      `li.${outcome ?? "waiting"}`,
+      h("i", { "aria-hidden": "true" }, sign),
+      h("strong", title),
+      h("span", word),
+    );
   });
 }
 
@@ -37,8 +42,16 @@ function summary({ status, verdict }) {
 
 export function playgroundView({ rule }) {
   const pipeline = h("ol.card.pipeline", { "aria-label": "Stages" }, stages());
-  const editor = h("textarea.editor", { "aria-label": "Message", spellcheck: "false", placeholder: "Paste a SOM message" });
-  const result = h("section.card.result", { "aria-label": "Verdict" }, empty("No verdict yet", "Paste a message or pick an example, then check it."));
+  const editor = h("textarea.editor", {
+    "aria-label": "Message",
+    spellcheck: "false",
+    placeholder: "Paste a SOM message",
+  });
+  const result = h(
+    "section.card.result",
+    { "aria-label": "Verdict" },
+    empty("No verdict yet", "Paste a message or pick an example, then check it."),
+  );
   const picker = h("span");
   let latest = 0;
 
@@ -98,6 +111,19 @@ export function playgroundView({ rule }) {
   return [
     head("Playground", "Runs the gateway's own stages against this workspace's live stories. Nothing is published."),
     pipeline,
-    h("div.split", h("section.card", h("header.bar", picker, button("Format", () => write(formatted(editor.value))), run), editor), result),
+    h(
+      "div.split",
+      h(
+        "section.card",
+        h(
+          "header.bar",
+          picker,
+          button("Format", () => write(formatted(editor.value))),
+          run,
+        ),
+        editor,
+      ),
+      result,
+    ),
   ];
 }

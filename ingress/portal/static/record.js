@@ -12,7 +12,9 @@ export const sender = (item) => item.producer_name ?? item.producer ?? "Unidenti
 export function findingList(findings, tone, point) {
   const item = (found, number) => {
     const place = found.path === "" ? "the whole message" : found.path;
-    const path = point ? h("button.path", { type: "button", onclick: () => point(number) }, place) : h("span.path", place);
+    const path = point
+      ? h("button.path", { type: "button", onclick: () => point(number) }, place)
+      : h("span.path", place);
     const title = h("div.title", ruleLink(found.rule), h("span.source", found.source), found.path != null && path);
     return h("li", h("b.number", number + 1), h("div", title, h("p", found.message)));
   };

@@ -3,7 +3,8 @@ import { field, form, h } from "./dom.js";
 
 export function signInView(reason, done) {
   document.title = "Sign in · somgate";
-  const input = (name, type, autocomplete) => h("input", { name, type, autocomplete, required: true, spellcheck: "false" });
+  const input = (name, type, autocomplete) =>
+    h("input", { name, type, autocomplete, required: true, spellcheck: "false" });
   const byConnection = form(
     "Sign in",
     [

@@ -26,14 +26,23 @@ function lookUp() {
   const id = field("Story id", h("input", { name: "id", required: true, spellcheck: "false" }));
   return [
     head("Stories", "Look up the state that a story's next snapshot must follow."),
-    h("section.card.pad.narrow", form("Look up", id, async (values) => (location.hash = address("story", values)))),
+    h(
+      "section.card.pad.narrow",
+      form("Look up", id, async (values) => (location.hash = address("story", values))),
+    ),
   ];
 }
 
 export function storiesView({ q = "" }, signal) {
   if (!mayReadIndex()) return lookUp();
   const results = h("section.card", { "aria-label": "Stories" });
-  const input = h("input", { type: "search", value: q, maxlength: 200, "aria-label": "Search stories", placeholder: "Search headlines, slugs and ids" });
+  const input = h("input", {
+    type: "search",
+    value: q,
+    maxlength: 200,
+    "aria-label": "Search stories",
+    placeholder: "Search headlines, slugs and ids",
+  });
   let searching, typing;
 
   function search() {

@@ -64,6 +64,10 @@ def has_ended(process):
         return True
 
 
+def empty(path):
+    path.write_bytes(b"")
+
+
 def overwrite(path):
     for each in path.parent.glob(f"{path.name}*"):
         with each.open("r+b") as file:
@@ -78,7 +82,7 @@ def test_the_indexer_has_the_lowest_priority_and_none_of_the_bus_keys(lone):
     until(lambda: lone.admin("GET", "/v1/bus/refusals").json()["complete"], "the index to say that it is complete")
 
 
-@pytest.mark.parametrize("harm", [database.remove, overwrite], ids=["deleted", "corrupt"])
+@pytest.mark.parametrize("harm", [database.remove, overwrite, empty], ids=["deleted", "corrupt", "emptied"])
 def test_a_harmed_index_is_rebuilt_with_the_same_ids(lone, harm):
     before = wait_for(lone, write(lone))
     harm(database.path_in(lone.ingresses[0].folder))
