@@ -50,8 +50,9 @@ class Store:
         self._damage_mark = data_dir / "rebuild"
         self._layout = layout
         self._writing = threading.Lock()
-        self._unlogged: Any = rocksdict.WriteOptions()
-        self._unlogged.disable_wal = True  # the changelog is the write-ahead log
+        self._unlogged = rocksdict.WriteOptions()
+        # The changelog is the write-ahead log. rocksdict's stubs call this property a method.
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
         self._db: Any = None
         if reason := self._open():
             self.rebuild(reason)

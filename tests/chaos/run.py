@@ -14,12 +14,12 @@ from tests.chaos.faults import FAULTS, Nemesis
 from tests.chaos.history import History
 from tests.chaos.workload import Workload
 
-_SECONDS_PER_FAULT = 3.5  # roughly, in which verdicts flow
+_SECONDS_PER_FAULT = 2.5  # roughly, in which verdicts flow
 _RATES = 100, 1000  # messages a second
 _ONE_BROKER = [name for name in FAULTS if name != "lose-leader"]
 # Once each kind has had its turn, the slow ones come up less often.
-_WEIGHTS = {"kill-ingress": 4, "restart-worker": 4, "leave-transaction-open": 2, "freeze-worker": 2}
-_WEIGHTS |= {"rolling-restart": 0.3, "kill-broker": 0.5, "compact-and-restore": 0.5, "pass-by-retention": 0.2}
+_WEIGHTS = {"kill-ingress": 5, "restart-worker": 6, "leave-transaction-open": 2, "pause-broker": 2}
+_WEIGHTS |= {"rolling-restart": 0.3, "kill-broker": 0.3, "compact-and-restore": 0.5, "pass-by-retention": 0.2}
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Result:
     plan: Plan
     history: History = field(default_factory=History)
     messages: int = 0
+    messages_amid_faults: int = 0  # the rest were sent after the last fault
     races: int = 0
     faults: list[tuple[str, str]] = field(default_factory=list)  # with what each one saw
     recoveries: dict[str, list[float]] = field(default_factory=dict)
@@ -83,6 +84,7 @@ def _disturb(nemesis, result, say):
         seen = FAULTS[name](nemesis)
         cluster.settle()
         result.faults.append((name, seen))
+        result.messages_amid_faults = load.sent
         say(f"{number:3}/{len(names)} {time.monotonic() - began:5.1f} s {load.sent:8,} sent  {name}: {seen}")
 
 

@@ -20,6 +20,7 @@ def summarise(results, seconds):
         "seconds": round(seconds),
         "brokers": [result.plan.brokers for result in results],
         "messages": sum(result.messages for result in results),
+        "messages_amid_faults": sum(result.messages_amid_faults for result in results),
         "attempts": Counter(attempt.outcome for attempt in attempts),
         "attempts_by_route": Counter(attempt.via for attempt in attempts),
         "refusals": Counter(refusal.rule for history in histories for refusal in history.refused),
@@ -51,6 +52,7 @@ def as_text(summary):
 
     faults = sum(summary["faults"].values())
     lines = [f"Seed {summary['seed']}: {summary['messages']:,} messages and {faults} faults in {summary['seconds']} s"]
+    lines.append(f"Sent while the faults lasted: {summary['messages_amid_faults']:,}")
     for name in ("attempts", "attempts_by_route", "refusals", "checked", "faults", "restarts_asked_for"):
         lines.append(f"{name.replace('_', ' ').capitalize()}: {listed(summary[name])}")
     lines.append("Seconds until verdicts flowed on all partitions:")

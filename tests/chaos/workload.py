@@ -12,7 +12,7 @@ from tests.chaos.producers import Producers
 from tests.chaos.stories import Desk, Story, new_id
 
 # How each desk sends, how many messages at a time, and its share of the rate.
-_DESKS = [("http", 1, 0.02)] * 5 + [("bulk", 25, 0.15)] * 3 + [("kafka", 15, 0.15)] * 3
+_DESKS = [("http", 1, 0.02)] * 5 + [("bulk", 60, 0.15)] * 3 + [("kafka", 40, 0.15)] * 3
 _RACES_PER_SECOND = 4
 _RESENT_AT_END = 500
 
