@@ -74,7 +74,8 @@ class Follower:
                 self._follow(survey(self._admin, self._settings.topic_prefix))
             except KafkaException as error:
                 log.warning("The index is waiting for Kafka", extra=fields(cause=str(error)))
-                time.sleep(_SURVEY_SECONDS)
+                time.sleep(1)
+                self._admin = kafka.admin(self._settings)  # the old one would keep asking a broker that has died
             except sqlite3.Error as error:
                 if not database.is_damage(error):
                     raise

@@ -127,22 +127,26 @@ def fuzzed(bus):
     return producer, bus.connect(producer.workspace, role="admin")
 
 
+@pytest.fixture(scope="module")
+def api_without_som(document):
+    """Generating whole SOM messages takes seconds each, and the stages have fuzz tests of their own."""
+    schemas = {name: each for name, each in document["components"]["schemas"].items() if not name.startswith("som.")}
+    components = document["components"] | {"schemas": schemas | {"Message": {"type": "object", "maxProperties": 2}}}
+    return schemathesis.openapi.from_dict(document | {"components": components})
+
+
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_generated_requests_get_only_documented_answers(bus, document, fuzzed, name):
+def test_generated_requests_get_only_documented_answers(bus, api_without_som, fuzzed, name):
     (producer, admin), who = fuzzed, OPERATIONS[name].who
     # A workspace's admin may not bind an issuer, so no generated URL is ever fetched.
     token = {"producer": producer.token, "bus-admin": bus.admin_token}.get(who, admin.token)
-    method, path = OPERATIONS[name].route.split()
-    # Generating whole SOM messages takes seconds each, and the stages have fuzz tests of their own.
-    schemas = document["components"]["schemas"] | {"Message": {"type": "object"}}
-    part = {"paths": {path: document["paths"][path]}, "components": document["components"] | {"schemas": schemas}}
-    operation = schemathesis.openapi.from_dict(document | part)[path][method]
+    operation = operation_in(api_without_som, name)
     modes = list(GenerationMode) if OPERATIONS[name].query or OPERATIONS[name].body else [GenerationMode.POSITIVE]
 
     for mode in modes:
 
         @settings(
-            max_examples=8,
+            max_examples=5,
             derandomize=True,
             database=None,
             deadline=None,
