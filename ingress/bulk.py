@@ -1,30 +1,19 @@
-"""Publishing many messages in one request."""
-
-import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable
+"""The bulk route: reading many messages from one request, and answering for each."""
 
 import msgspec
 from aiohttp import web
 
 from ingress import access
+from ingress.bulk_sender import BulkSender
 from ingress.context import CONTEXT, Context
 from ingress.limits import Lease
-from ingress.publish import count, record, traceparent_of, turn_away
-from streams.attestation import Kind
+from ingress.publish import count, turn_away
 from streams.gateway import document
-from streams.gateway.keys import skim_key
-from streams.gateway.stages import too_large
-from streams.gateway.verdict import RefusalError, refusal, refuse
-from streams.records import Reply, reply_of
+from streams.gateway.verdict import RefusalError, refusal
 from streams.registry.model import Connection
 
 MAX_EVENTS = 5000
 MAX_BYTES = 32_000_000
-# A workspace's bulks share a small window, so that they never queue far ahead of another's lone publish.
-CHUNK_EVENTS = 128
-CHUNK_BYTES = 1 << 20
-CHUNKS_IN_FLIGHT = 4
 _PATIENCE = 6
 _SHAPE = f'The body must be {{"events": [...]}} with 1 to {MAX_EVENTS:,} envelopes'
 _OPENING = {
@@ -33,7 +22,6 @@ _OPENING = {
 }
 
 routes = web.RouteTableDef()
-_windows: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CHUNKS_IN_FLIGHT))
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -53,7 +41,7 @@ async def bulk(request: web.Request) -> web.Response:
             events = _split_and_charge(context, request, connection, body)
         except RefusalError as error:
             return await turn_away(context, request, error, body, connection)
-        replies = await _publish(context, request, connection, events)
+        replies = await BulkSender(context, request, connection).send(events)
     for reply in replies:
         count(connection, reply)
     items = b",".join([_OPENING.get(reply.status, b'{"status":"FAILED",') + reply.body[1:] for reply in replies])
@@ -93,61 +81,3 @@ def split(body: bytes) -> list[msgspec.Raw]:
     if len(body) - len(listed) > len(b'{"events":0,"events":}') - 1:
         document.read(body.replace(bytes(listed), b"0", 1))  # a repeated "events" would drop the first list unseen
     return events
-
-
-async def _publish(
-    context: Context, request: web.Request, connection: Connection, events: list[msgspec.Raw]
-) -> list[Reply]:
-    window = _windows[connection.workspace]
-    chunks: list[asyncio.Task[list[Reply]]] = []
-    sent = 0
-    stalled = False
-
-    async def collect(answers: list[Awaitable[Reply] | Reply]) -> list[Reply]:
-        nonlocal stalled
-        try:
-            replies = [answer if isinstance(answer, Reply) else await answer for answer in answers]
-            stalled = stalled or any(reply.status == 503 for reply in replies)
-            return replies
-        finally:
-            window.release()
-
-    while sent < len(events) and await _enter(window, context.settings.verdict_wait_seconds):
-        if stalled:  # later snapshots must not overtake one whose fate is unknown
-            window.release()
-            break
-        answers = _send_chunk(context, request, connection, events[sent : sent + CHUNK_EVENTS])
-        sent += len(answers)
-        stalled = isinstance(last := answers[-1], asyncio.Future) and last.done()
-        chunks.append(asyncio.create_task(collect(answers)))
-        await asyncio.sleep(0)
-    unsent = reply_of(0, refuse("bus.overloaded", "The bus fell behind, so this event was not sent."))
-    return [reply for chunk in chunks for reply in await chunk] + [unsent] * (len(events) - sent)
-
-
-async def _enter(window: asyncio.Semaphore, seconds: float) -> bool:
-    try:
-        async with asyncio.timeout(seconds):
-            return await window.acquire()
-    except TimeoutError:
-        return False
-
-
-def _send_chunk(
-    context: Context, request: web.Request, connection: Connection, events: list[msgspec.Raw]
-) -> list[Awaitable[Reply] | Reply]:
-    """Sends the first of `events`, and more up to a bound in bytes or a failure."""
-    limit, traceparent = context.settings.max_message_bytes, traceparent_of(request)
-    who = connection.workspace, connection.client_id
-    answers: list[Awaitable[Reply] | Reply] = []
-    size = 0
-    for event in events:
-        body = bytes(event)
-        if len(body) > limit:
-            record(context, request, too_large(limit), body, connection)
-            answers.append(reply_of(0, too_large(limit)))
-            continue
-        answers.append(answer := context.bus.ask(Kind.PUBLISH, *who, body, skim_key(body), traceparent, in_bulk=True))
-        if answer.done() or (size := size + len(body)) > CHUNK_BYTES:
-            break
-    return answers

@@ -28,6 +28,8 @@ _PROPERTIES = {
     "group.initial.rebalance.delay.ms": "0",
     "broker.session.timeout.ms": "2000",  # or a restart after a kill waits 14 s
     "broker.heartbeat.interval.ms": "500",
+    "num.io.threads": "2",  # the defaults suit many cores; on a few, they only add hand-overs
+    "num.network.threads": "1",
     "log.cleaner.dedupe.buffer.size": "33554432",
     "socket.send.buffer.bytes": "-1",
     "socket.receive.buffer.bytes": "-1",

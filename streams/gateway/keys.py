@@ -38,7 +38,7 @@ class _Envelope(msgspec.Struct, gc=False):
 _skim = msgspec.json.Decoder(_Envelope).decode
 
 
-def skim_key(body: bytes) -> bytes | None:
+def skim_key(body: bytes | msgspec.Raw) -> bytes | None:
     """The record key, without building the message. None if the body is too broken to tell."""
     try:
         message = _skim(body)

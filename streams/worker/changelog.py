@@ -6,6 +6,7 @@ from typing import Any
 
 from streams import kafka
 from streams.kafka import TIMEOUT, Producer
+from streams.logs import fields, log
 from streams.settings import KafkaSettings
 from streams.topics import Topics
 from streams.worker.batch import Output
@@ -60,7 +61,11 @@ class Writer:
             raise kafka.KafkaException(
                 kafka.KafkaError(kafka.KafkaError._FAIL, "a changelog write was not acknowledged")
             )
-        return [p for p, sent in self._sent.items() if p not in self.last or sent != self.last[p] + 1 + len(changes[p])]
+        between = {p: sent - len(changes[p]) - self.last.get(p, sent) for p, sent in self._sent.items()}
+        if unmarked := [partition for partition, count in between.items() if count == 0]:
+            # Nobody else has written, and an abort now would also undo the last, acknowledged, transaction.
+            log.critical("Kafka dropped a commit marker (KAFKA-20734)", extra=fields(partitions=unmarked))
+        return [partition for partition, count in between.items() if count not in (0, 1)]
 
     def check_fence(self, changes: Mapping[int, Changes]) -> None:
         if disturbed := self.flush(changes):

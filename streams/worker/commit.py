@@ -28,7 +28,8 @@ class Committer:
         self._closing = False
         self._due = False
         self._loop = asyncio.get_running_loop()
-        self._room = asyncio.Event()
+        self._flying = False
+        self._moved: asyncio.Future[None] | None = None  # awaited until a commit ends
         self._thread = threading.Thread(target=self._run, name="committer", daemon=True)
         self._thread.start()
 
@@ -67,16 +68,22 @@ class Committer:
 
     def _next(self) -> Batch | None:
         with self.lock:
-            self._buffer.flying = {}
+            self._buffer.flying, self._flying = {}, False
+            if moved := self._moved:
+                self._loop.call_soon_threadsafe(_resolve, moved)
             self.lock.wait_for(lambda: self._due or self._closing)
             self._due = False
-            batch = self._buffer.take()
-        if batch.full:
-            self._loop.call_soon_threadsafe(self._room.set)
+            batch, self._flying = self._buffer.take(), True
+            if (moved := self._moved) and batch.full:
+                self._loop.call_soon_threadsafe(_resolve, moved)
         return batch if batch.partitions else None
 
+    @property
+    def busy(self) -> bool:
+        return self._flying or self._due
+
     def release(self, *, hold_for_more: bool = False) -> None:
-        """Let the open batch go. With a backlog it fills first, because a transaction's cost is mostly fixed."""
+        """Let the open batch go. A full one is never held."""
         with self.lock:
             batch = self._buffer.open
             if batch.partitions and (batch.full or not hold_for_more):
@@ -86,8 +93,20 @@ class Committer:
     async def room(self) -> None:
         """Wait until the open batch can take more."""
         while self._buffer.open.full:
-            self._room.clear()
-            await self._room.wait()
+            await self.pause(0.1)
+
+    async def pause(self, seconds: float) -> None:
+        """Wait until the commit in flight has ended, but no longer than this."""
+        with self.lock:
+            if not self.busy:
+                return
+            self._moved = moved = self._loop.create_future()
+        timer = self._loop.call_later(seconds, _resolve, moved)
+        try:
+            await moved
+        finally:
+            timer.cancel()
+            self._moved = None
 
     async def close(self) -> None:
         """Commit what has been judged, then stop."""
@@ -95,6 +114,11 @@ class Committer:
             self._closing = True
             self.lock.notify()
         await asyncio.to_thread(self._thread.join)
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
 
 
 def _changelog_entries(batch: Batch) -> dict[int, Changes]:

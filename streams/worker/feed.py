@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,12 +42,11 @@ class Feed:
         self._consumer = kafka.reader(settings, _CONFIG)
         self._consumer.assign([TopicPartition(topic, partition, start) for partition, start in starts.items()])
 
-    async def fetch(self, before_waiting: Callable[[], None]) -> Fetch:
-        """What has arrived. Waits a moment, and may be empty. Raises KafkaException."""
+    async def fetch(self, *, wait: bool) -> Fetch:
+        """What has arrived, which may be nothing even after the `wait` of a moment. Raises KafkaException."""
         loop = asyncio.get_running_loop()
         records: list[Any] = self._consumer.consume(MAX_RECORDS, 0)
-        if not records:
-            before_waiting()
+        if wait and not records:
             records = await loop.run_in_executor(self._waiter, kafka.take, self._consumer, MAX_RECORDS, 0.1)
         self.behind = len(records) == MAX_RECORDS
         fetch: Fetch = {}

@@ -18,6 +18,8 @@ from streams.worker.ledger import TableLedger, Tables
 from streams.worker.outcomes import Outcomes
 from streams.worker.takeover import Holding
 
+_GATHER_SECONDS = 0.01  # between fetches, while a commit is in flight anyway
+
 
 @dataclass
 class Equipment:
@@ -49,12 +51,19 @@ class Tenure:
 
     async def pump(self, deliver: Callable[[Fetch], Awaitable[None]]) -> None:
         """Hand the agent one fetch at a time. Faust drops an event only in a rebalance, which ends the tenure."""
+        committer, feed, held = self.committer, self._feed, False
         while True:
-            await self.committer.room()
-            if fetch := await self._feed.fetch(self.committer.release):
+            await committer.room()
+            if not feed.behind:
+                await committer.pause(_GATHER_SECONDS)
+            if fetch := await feed.fetch(wait=not held and not committer.busy):
                 self._judged.clear()
                 await deliver(fetch)
                 await self._judged.wait()
+            # Fetches and transactions have high fixed costs. So the batch stays open through a backlog,
+            # and until the last commit has ended and what arrived meanwhile has joined it.
+            held = feed.behind or committer.busy
+            committer.release(hold_for_more=held)
 
     async def judge(self, fetch: Fetch) -> None:
         admitted = {partition: await self._admission.admit(partition, got.records) for partition, got in fetch.items()}
@@ -65,7 +74,6 @@ class Tenure:
         with self.committer.lock:
             for partition, requests in admitted.items():
                 self._outcomes.settle(partition, fetch[partition], requests, self._holding.progress[partition])
-        self.committer.release(hold_for_more=self._feed.behind)
         self._judged.set()
 
     async def _claim(self, claims: Claims, admitted: dict[int, list[Request]]) -> Set[bytes]:
