@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +20,20 @@ def _once(figures: dict[str, float]) -> Series:
     return {name: [value] for name, value in figures.items()}
 
 
+def _overload(on: Rig) -> Series:
+    rows = {}
+    for name, phase in overload.measure(on.address, on.folder / "overload").items():
+        served, refused = (phase["answers"].get(status, {}) for status in (202, 503))
+        answers = [served.get("count", 0), *(refused.get(figure, 0) for figure in ("count", "median_ms", "p99_ms"))]
+        rows[name.replace("_", " ")] = [
+            phase["offered_per_second"],
+            phase["peak_rss_mb"],
+            *answers,
+            phase["unanswered"],
+        ]
+    return rows
+
+
 MEASURES: dict[str, Callable[[Rig], Series]] = {
     "drain": drain.measure,
     "http": http_rate.measure,
@@ -28,7 +44,7 @@ MEASURES: dict[str, Callable[[Rig], Series]] = {
     "assets": parts.measure_assets,
     "scaling": http_rate.measure_scaling,
     "fetching": parts.measure_fetching,
-    "overload": lambda on: _once(overload.measure(on.address, on.folder / "overload")),
+    "overload": _overload,
     "index": lambda on: _once(index_queries.measure(on.folder / "index")),
 }
 
@@ -44,13 +60,21 @@ def main() -> None:
 
     RESULTS.parent.mkdir(exist_ok=True)
     results: Results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    failed = []
     with TemporaryDirectory(prefix="somgate-bench-") as scratch, LocalKafka(Path(scratch, "kafka")) as broker:
-        on = Rig(broker.address, Path(scratch), asked.rounds, broker.process and broker.process.pid)
+        on = Rig(broker.address, Path(scratch), asked.rounds, broker.process.pid if broker.process else None)
         for name in asked.measures or MEASURES:
             print(f"\n## {name}", flush=True)
-            results[name] = MEASURES[name](on)
+            try:
+                results[name] = MEASURES[name](on)
+            except Exception:  # the other measures are still worth their minutes
+                traceback.print_exc()
+                failed.append(name)
+                continue
             RESULTS.write_text(json.dumps(results, indent=1))
             print(*report.tables({name: results[name]}).values(), sep="\n\n", flush=True)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
     if asked.write_docs:
         report.write_docs(results, contenders.ROOT / "docs")
 

@@ -11,8 +11,8 @@ from streams.worker.store import Store
 from streams.worker.takeover import TakeOver
 from tests.harness import Bus
 
-WARM_UP = 30_000  # enough for the JVM's compiler
-MEASURED = 35_000
+WARM_UP = 25_000  # enough for the JVM's compiler
+MEASURED = 25_000
 CONTENDERS: dict[str, contenders.Start] = {
     "somgate": contenders.somgate,
     "bare loop": contenders.bare_loop,

@@ -12,10 +12,10 @@ from bench.rig import WORKSPACE, Rig, Series, WrongCountError
 from tests.harness import Bus
 
 CONNECTIONS = 256
-WARM_UP = 10_000
-PER_ROUND = 25_000
+WARM_UP = 5000
+PER_ROUND = 15_000
 PER_BULK = 2500
-PER_SCALING_ROUND = 10_000
+PER_SCALING_ROUND = 6000
 
 
 def _singles(bus: Bus, authorization: str, numbers: range, stateless: bool = False) -> float:

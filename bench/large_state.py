@@ -23,7 +23,7 @@ from tests.harness import Bus
 
 MOST = 1_000_000
 WARM_UP = 5000
-PER_ROUND = 35_000
+PER_ROUND = 25_000
 _NAME = "large"
 _DIGEST = bytes(16)
 

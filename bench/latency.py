@@ -17,13 +17,13 @@ from streams import kafka
 from streams.kafka import OFFSET_END, TopicPartition
 from tests.harness import Bus
 
-LONE = 250
+LONE = 200
 PAUSE = 0.015  # so that the last transaction's markers are written
 STEADY_RATE = 200
-STEADY = 1600
+STEADY = 1400
 STEADY_WARM_UP = 20_000
 BULK = 5000
-BULKS_PER_ROUND = 10
+BULKS_PER_ROUND = 6
 
 
 def measure_lone(on: Rig) -> Series:

@@ -102,13 +102,13 @@ async def _run(client: Client) -> dict[str, Any]:
 
 
 def measure(kafka_address: str, folder: Path) -> dict[str, Any]:
+    """By phase."""
     with Bus(kafka_address, folder, max_waiting=MAX_WAITING) as bus:
         worker, ingress = bus.add_worker(), bus.add_ingress()
         worker.command = [sys.executable, "-c", _THROTTLED_WORKER, "worker"]
         for role in (worker.start(), ingress.start()):
             role.wait()
-        conditions = {"worker_capacity": CAPACITY, "max_waiting": MAX_WAITING, "message_bytes": MESSAGE_BYTES}
-        return conditions | uvloop.run(_run(bus.connect()))
+        return uvloop.run(_run(bus.connect()))
 
 
 if __name__ == "__main__":

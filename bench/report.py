@@ -46,7 +46,10 @@ def tables(results: Results) -> dict[str, str]:
         made["scaling"] = _table(
             head, ([f"{n} of each", *(_spread(scaling[f"{n} {part}"]) for part in ("rate", *parts))] for n in (1, 2, 4))
         )
-    for name, head_ in (("fetching", ("Client", "µs per record")), ("index", ("Query", "ms")), ("overload", ("", ""))):
+    if overload := results.get("overload"):
+        head = ("Phase", "Offered a second", "Peak MB", "202s", "503s", "503 p50 ms", "503 p99 ms", "Unanswered")
+        made["overload"] = _table(head, ([phase, *(f"{value:,g}" for value in row)] for phase, row in overload.items()))
+    for name, head_ in (("fetching", ("Client", "µs per record")), ("index", ("Query", "ms"))):
         if name in results:
             made[name] = _table(head_, ((label, _spread(values)) for label, values in results[name].items()))
     if "state" in results:

@@ -39,3 +39,11 @@ def test_a_new_owner_aborts_a_transaction_that_has_passed_the_fence(owned):
     with pytest.raises(KafkaException):
         first.commit()
     assert bus.records("accepted") == []
+
+
+def test_a_missing_marker_of_its_own_is_reported_and_aborts_nothing(owned, caplog):
+    bus, writer = owned
+    writer.last[1] += 1  # the next record now follows "the last" with no marker between
+    commit(writer, [0, 1], b"kept", [(bus.topics.accepted, b"kept", None, 1, None)])
+    assert [record.value() for record in bus.records("accepted")] == [b"kept"]
+    assert [record.fields for record in caplog.records if "KAFKA-20734" in record.message] == [{"partitions": [1]}]
