@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 run: $(VENV)/.run
 	$(BIN)/somgate up --demo $(ARGS)
 
+# Tests start hundreds of processes, which should not each compile the source.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q somgate ingress streams schemas
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev

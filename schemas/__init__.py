@@ -43,8 +43,7 @@ def load_pack(folder: Path | None = None) -> Pack:
 
 def load(folder: Path, *names: str) -> Pack:
     """Read `<name>.schema.json` files, which may refer to others in their folder."""
-    # Imported here: they take a third of a second, and most processes never load a schema.
-    from jsonschema import Draft202012Validator, SchemaError
+    # Imported here: most processes never load a schema.
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
@@ -53,9 +52,10 @@ def load(folder: Path, *names: str) -> Pack:
     for path in sorted(folder.glob("*.schema.json")):
         try:
             contents = json.loads(path.read_bytes())
-            Draft202012Validator.check_schema(contents)
-        except (OSError, ValueError, RecursionError, SchemaError) as error:
-            raise PackError(f"{path}: {getattr(error, 'message', error)}") from error
+            if folder not in (SOM_PACK, RECORDS):  # the tests check ours, which spares every start half a second
+                check_schema(contents)
+        except (OSError, ValueError, RecursionError) as error:
+            raise PackError(f"{path}: {error}") from error
         registry = registry.with_resource(path.name, DRAFT202012.create_resource(contents))
 
     pack = {}
@@ -71,6 +71,16 @@ def load(folder: Path, *names: str) -> Pack:
         except RecursionError:
             raise PackError(f"{folder / file}: a schema that refers to itself is not supported") from None
     return pack
+
+
+def check_schema(schema: Any) -> None:
+    """Raises ValueError unless it is valid JSON Schema."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(error.message) from error
 
 
 _ONE = {"items", "contains", "not", "if", "then", "else", "propertyNames", "additionalProperties"}

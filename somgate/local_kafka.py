@@ -13,7 +13,7 @@ from somgate.kafka_distribution import class_path, java
 from somgate.processes import LOOPBACK, Process, StartError
 
 # Quick to start and small, which suits a laptop better than peak speed.
-JVM_OPTIONS = ("-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
+JVM_OPTIONS = ("-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms256m")
 _PROPERTIES = {
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",

@@ -1,10 +1,23 @@
 import os
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from somgate.local_kafka import LocalKafka
 from tests.harness import Bus
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Parallel test processes share one broker, which their parent starts."""
+    config = session.config
+    if config.getoption("numprocesses", None) and not os.environ.get("TEST_KAFKA"):
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="somgate-tests-")))
+        os.environ["TEST_KAFKA"] = stack.enter_context(LocalKafka(folder)).address
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +33,7 @@ def kafka_address(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bus(kafka_address, tmp_path_factory):
     """One ingress and one worker with default settings, shared by all tests that disturb neither."""
-    with Bus(kafka_address, tmp_path_factory.mktemp("bus")) as shared:
+    with Bus(kafka_address, tmp_path_factory.mktemp("bus"), portal_index=True) as shared:
         yield shared.start()
 
 

@@ -103,6 +103,7 @@ class Bus:
             "kafka": address,
             "topic_prefix": f"t{secrets.token_hex(4)}.",
             "partitions": 4,
+            "portal_index": False,  # a process that few tests need
             "signing_key": secrets.token_hex(32),
             "admin_token": self.admin_token,
         } | settings

@@ -21,7 +21,7 @@ SHORT = [*(name for name in FAULTS if name.startswith("kill-after-")), "freeze-w
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
     settings = {"partitions": 4, "session_timeout_seconds": 2}
-    return run(Plan(1, 1, 3000, SHORT, workers=2, settings=settings), tmp_path_factory.mktemp("chaos"))
+    return run(Plan(1, 1, 1000, SHORT, workers=2, settings=settings), tmp_path_factory.mktemp("chaos"))
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
-"""Schema folders other than our own."""
+"""Loading schema folders."""
 
 import json
 import shutil
 
 import pytest
 
-from schemas import SOM_PACK, PackError, load_pack
+from schemas import RECORDS, SOM_PACK, PackError, check_schema, load_pack
 from somgate.reference import ReferenceCheck
 from streams.gateway.schema_check import SchemaCheck
 from streams.gateway.som import SomStage
@@ -62,3 +62,8 @@ def test_a_missing_or_unreadable_file_is_named(folder):
     (folder / "common.schema.json").write_text("{")
     with pytest.raises(PackError, match=r"common\.schema\.json: .*line 1"):
         load_pack(folder)
+
+
+@pytest.mark.parametrize("path", [*sorted(SOM_PACK.iterdir()), *sorted(RECORDS.iterdir())], ids=lambda path: path.name)
+def test_our_own_files_are_valid_json_schema(path):
+    check_schema(json.loads(path.read_bytes()))

@@ -28,7 +28,7 @@ def serving(role):
 
 @pytest.fixture(scope="module")
 def lone(kafka_address, tmp_path_factory):
-    with Bus(kafka_address, tmp_path_factory.mktemp("indexer")) as bus:
+    with Bus(kafka_address, tmp_path_factory.mktemp("indexer"), portal_index=True) as bus:
         serving(bus.add_ingress().start())
         yield bus
 
