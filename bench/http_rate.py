@@ -32,6 +32,7 @@ def _bulks(bus: Bus, authorization: str, numbers: range) -> float:
         iter([load.bulk(WORKSPACE, authorization, lane[at : at + PER_BULK]) for at in range(0, len(lane), PER_BULK)])
         for lane in (numbers[0::2], numbers[1::2])
     ]
+    time.sleep(1)  # for a second after a single publish, bulks give way
     seconds, _ = uvloop.run(load.run([bus.ingresses[0].port], lanes))
     return len(numbers) / seconds
 

@@ -23,7 +23,13 @@ _OPENING = {
 
 routes = web.RouteTableDef()
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class _Bulk(msgspec.Struct):
+    events: list[msgspec.Raw]
+
+
+_decode = msgspec.json.Decoder(_Bulk).decode
 
 
 @routes.post("/v1/tenants/{tenant}/messages/bulk", name="bulk")
@@ -70,14 +76,14 @@ def split(body: bytes) -> list[msgspec.Raw]:
     try:
         if not body.isascii():
             body.decode()
-        listed = _members(body).get("events")
-        events = _items(listed) if listed else []
+        events = _decode(body).events
     except msgspec.ValidationError:
         raise refusal("request.invalid", f"{_SHAPE}.") from None
     except (ValueError, RecursionError) as error:
         raise document.not_json(body, error) from None
-    if listed is None or not 1 <= len(events) <= MAX_EVENTS:
+    if not 1 <= len(events) <= MAX_EVENTS:
         raise refusal("request.invalid", f"{_SHAPE}, and has {len(events):,}.")
-    if len(body) - len(listed) > len(b'{"events":0,"events":}') - 1:
-        document.read(body.replace(bytes(listed), b"0", 1))  # a repeated "events" would drop the first list unseen
+    if len(body) - sum(map(len, events)) - (len(events) - 1) >= len(b'{"events":0,"events":[]}'):
+        # There is room for a repeated "events", which would drop the first list unseen.
+        document.read(body.replace(bytes(_members(body)["events"]), b"0", 1))
     return events

@@ -19,7 +19,8 @@ from streams.records import Reply, reply_of
 from streams.registry.model import Connection
 
 # A workspace's bulks share a small window, so that they never queue far ahead of another's lone publish.
-CHUNK_EVENTS = 160
+CHUNK_EVENTS = 200
+CHUNK_EVENTS_BESIDE_SINGLES = 50
 CHUNK_BYTES = 1 << 20
 CHUNKS_IN_FLIGHT = 3
 
@@ -44,7 +45,8 @@ class BulkSender:
         queue, sent = await self._in_sending_order(events), 0
         async with asyncio.TaskGroup() as chunks:
             while sent < len(queue) and await self._enter_window():
-                answers = self._send_chunk(queue[sent : sent + CHUNK_EVENTS])
+                most = CHUNK_EVENTS_BESIDE_SINGLES if self._context.bus.serving_singles else CHUNK_EVENTS
+                answers = self._send_chunk(queue[sent : sent + most])
                 sent += len(answers)
                 chunks.create_task(self._collect(answers))
                 await asyncio.sleep(0)
@@ -61,7 +63,7 @@ class BulkSender:
             else:
                 key = skim_key(event)
                 by_partition[-1 if key is None else partition_of(key, partitions)].append((place, event, key))
-            if place % 500 == 499:
+            if place % 250 == 0:
                 await asyncio.sleep(0)
         runs = (
             [each[at : at + CHUNK_EVENTS] for at in range(0, len(each), CHUNK_EVENTS)] for each in by_partition.values()

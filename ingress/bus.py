@@ -68,6 +68,7 @@ class Bus:
         self._notary = Notary(settings.keys, settings.environment)
         self._lanes = {least: _Lane(settings, self._intake, linger) for least, linger in _GATHER_MS.items()}
         self._ticket = 0
+        self._last_single = float("-inf")
         self._waiting: dict[int, _Waiting] = {}  # oldest first
         self._closing = False
         metrics.WAITING.set_function(self._waiting.__len__)
@@ -100,6 +101,8 @@ class Bus:
         if len(self._waiting) >= self._settings.max_waiting:
             waiting.fail("bus.overloaded", f"{len(self._waiting):,} messages are waiting for verdicts already.")
             return waiting.future
+        if kind is Kind.PUBLISH and not in_bulk:
+            self._last_single = time.monotonic()
         if partition is None:
             partition = ticket % self.partitions if key is None else partition_of(key, self.partitions)
         lane = self._lane_for(_BULK_FROM if in_bulk else len(self._waiting))
@@ -116,6 +119,11 @@ class Bus:
         else:
             self._waiting[ticket] = waiting
         return waiting.future
+
+    @property
+    def serving_singles(self) -> bool:
+        """Whether anyone has published a single message in the last second."""
+        return time.monotonic() - self._last_single < 1
 
     def _lane_for(self, waiting: int) -> _Lane:
         for least in reversed(self._lanes):
