@@ -88,6 +88,6 @@ def write_docs(results: Results, docs: Path) -> None:
     page = docs / "performance.md"
     text = page.read_text()
     for name, table in tables(results).items():
-        text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{table}\n", text)
+        text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{table}\n", text, count=1)
     page.write_text(text)
     (docs / "images" / "performance.svg").write_text(chart(results))
