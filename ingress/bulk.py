@@ -5,7 +5,7 @@ from aiohttp import web
 
 from ingress import access
 from ingress.bulk_sender import BulkSender
-from ingress.context import CONTEXT, Context
+from ingress.context import CONTEXT, SMALL_BODY, Context
 from ingress.limits import Lease
 from ingress.publish import count, turn_away
 from streams.gateway import document
@@ -78,6 +78,8 @@ def split(body: bytes) -> list[msgspec.Raw]:
             body.decode()
         events = _decode(body).events
     except msgspec.ValidationError:
+        if len(body) <= SMALL_BODY:  # broken JSON is the better explanation, where it is cheap to look for
+            document.read(body)
         raise refusal("request.invalid", f"{_SHAPE}.") from None
     except (ValueError, RecursionError) as error:
         raise document.not_json(body, error) from None

@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +13,8 @@ from tests.harness import Bus
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session):
     """Parallel test processes share one broker, which their parent starts."""
+    # A shell's background job ignores SIGINT, and would pass that on to the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config = session.config
     if config.getoption("numprocesses", None) and not os.environ.get("TEST_KAFKA"):
         stack = ExitStack()
