@@ -43,7 +43,7 @@ class KafkaSettings(BaseSettings):
     partitions: int | None = Field(
         None, ge=1, le=1024, description="Partitions of a new bus (8 if unset). It cannot change later."
     )
-    replication: int | None = Field(None, ge=1, description="Replicas of new topics. Unset: the brokers, up to 3.")
+    replication: int | None = Field(None, ge=1, description="Replicas of new topics. Unset: one per broker, up to 3.")
     max_message_bytes: int = Field(DEFAULT_MAX_BYTES, ge=1, le=8_000_000, description="The size limit of a message.")
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = Field("INFO", description="DEBUG logs each verdict.")
 

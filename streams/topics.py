@@ -10,9 +10,11 @@ from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 from streams import kafka
 from streams.gateway.stages import DAY_MS
 from streams.kafka import AdminClient, KafkaError, KafkaException
+from streams.logs import fields, log
 from streams.settings import KafkaSettings, SetupError
 
 DEFAULT_PARTITIONS = 8
+_USUAL_REPLICAS = 3
 _HOUR_MS = 3_600_000
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 
@@ -102,25 +104,8 @@ def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
     existing = cluster.topics.get(topics.intake)
     partitions = settings.partitions or (len(existing.partitions) if existing else 0) or DEFAULT_PARTITIONS
     specs = _specs(topics, partitions)
-    replicas = settings.replication or min(3, len(cluster.brokers)) or 1
-    common = {
-        "max.message.bytes": settings.max_record_bytes,
-        "min.insync.replicas": replicas // 2 + 1 if replicas > 2 else 1,
-        "unclean.leader.election.enable": "false",
-    }
-    missing = [
-        NewTopic(
-            name,
-            spec.partitions,
-            replicas,
-            config={k: str(v) for k, v in (common | spec.initial).items()} | spec.needed,
-        )
-        for name, spec in specs.items()
-        if name not in cluster.topics
-    ]
-    for created in client.create_topics(missing, operation_timeout=10).values() if missing else ():
-        if (error := created.exception()) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-            raise error
+    if missing := {name: spec for name, spec in specs.items() if name not in cluster.topics}:
+        _create(client, settings, missing)
 
     described = client.describe_topics(TopicCollection(list(specs)), request_timeout=5)
     found = {name: answer.result() for name, answer in described.items()}
@@ -128,6 +113,9 @@ def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
     configs = {asked.name: {k: v.value for k, v in answer.result().items()} for asked, answer in answers.items()}
     for name, spec in specs.items():
         _check(name, spec, len(found[name].partitions), configs[name], settings.max_record_bytes)
+    wanted = settings.replication or min(_USUAL_REPLICAS, len(cluster.brokers))
+    if thin := [name for name, topic in found.items() if any(len(p.replicas) < wanted for p in topic.partitions)]:
+        log.warning("Topics have too few replicas", extra=fields(topics=thin, wanted=wanted))
     return Layout(
         topics,
         partitions,
@@ -136,6 +124,32 @@ def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
         str(found[topics.changelog].topic_id),
         int(configs[topics.changelog]["delete.retention.ms"]),
     )
+
+
+def _create(client: AdminClient, settings: KafkaSettings, specs: dict[str, _Spec]) -> None:
+    """Only the controller counts brokers that are down for the moment, so ask it for the most replicas first."""
+    most, least = settings.replication or _USUAL_REPLICAS, settings.replication or 1
+    for replicas in range(most, least - 1, -1):
+        common = {
+            "max.message.bytes": settings.max_record_bytes,
+            "min.insync.replicas": replicas // 2 + 1 if replicas > 2 else 1,
+            "unclean.leader.election.enable": "false",
+        }
+        new = [
+            NewTopic(
+                name,
+                spec.partitions,
+                replicas,
+                config={k: str(v) for k, v in (common | spec.initial).items()} | spec.needed,
+            )
+            for name, spec in specs.items()
+        ]
+        failures = (created.exception() for created in client.create_topics(new, operation_timeout=10).values())
+        error = next((e for e in failures if e and e.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS), None)
+        if error is None:
+            return
+        if replicas == least or error.args[0].code() != KafkaError.INVALID_REPLICATION_FACTOR:
+            raise error
 
 
 def replaced(client: AdminClient, layout: Layout) -> list[str]:
