@@ -14,9 +14,10 @@ from streams import kafka
 from streams.attestation import HEADER, Attestation, Kind, Notary, ReplyTo
 from streams.clock import now_ms
 from streams.gateway.verdict import refuse
-from streams.kafka import KafkaException, partition_of
+from streams.kafka import KafkaException, Sender, partition_of
 from streams.logs import exit_now, fields, log
 from streams.records import Reply, reply_of, unpack_replies
+from streams.runtime import resolve
 from streams.topics import Layout
 
 _SWEEP_SECONDS = 0.05
@@ -30,16 +31,17 @@ class _Waiting(msgspec.Struct, gc=False):
     future: asyncio.Future[Reply]
     deadline: float
     ticket: int
+    sender: Sender
     written: bool = False
 
     def delivered(self, error: Any, _: Any) -> None:
         self.written = error is None
         if error is not None:
+            self.sender.delivered(error)
             self.fail("bus.publish_failed", f"Kafka did not take the message ({error.name()}).")
 
     def fail(self, rule_id: str, what: str) -> None:
-        if not self.future.done():
-            self.future.set_result(reply_of(self.ticket, refuse(rule_id, what)))
+        resolve(self.future, reply_of(self.ticket, refuse(rule_id, what)))
 
 
 class _Lane:
@@ -54,8 +56,7 @@ class _Lane:
             "message.timeout.ms": max(100, int(settings.verdict_wait_seconds * 1000)),
             "queue.buffering.max.kbytes": (settings.max_buffered_bytes + settings.max_bulk_bytes) >> 10 or 1024,
         }
-        self.producer: Any = kafka.producer(settings, config)
-        self.producer.list_topics(topic, kafka.TIMEOUT)
+        self.sender = kafka.sender(settings, topic, config)
 
 
 class Bus:
@@ -97,7 +98,9 @@ class Bus:
     ) -> asyncio.Future[Reply]:
         """Always resolves within the wait, with a 503 at worst. A bulk's messages keep their order."""
         self._ticket = ticket = self._ticket + 1
-        waiting = _Waiting(self._loop.create_future(), time.monotonic() + self._settings.verdict_wait_seconds, ticket)
+        lane = self._lane_for(_BULK_FROM if in_bulk else len(self._waiting))
+        deadline = time.monotonic() + self._settings.verdict_wait_seconds
+        waiting = _Waiting(self._loop.create_future(), deadline, ticket, lane.sender)
         if len(self._waiting) >= self._settings.max_waiting:
             waiting.fail("bus.overloaded", f"{len(self._waiting):,} messages are waiting for verdicts already.")
             return waiting.future
@@ -105,13 +108,12 @@ class Bus:
             self._last_single = time.monotonic()
         if partition is None:
             partition = ticket % self.partitions if key is None else partition_of(key, self.partitions)
-        lane = self._lane_for(_BULK_FROM if in_bulk else len(self._waiting))
         attestation = Attestation(
             kind, partition, lane.name, ticket, now_ms(), workspace, producer, traceparent, self._reply_to, ticket
         )
         headers = [(HEADER, self._notary.sign(attestation, body))]
         try:
-            lane.producer.produce(self._intake, body, key, partition, waiting.delivered, headers=headers)
+            lane.sender.client.produce(self._intake, body, key, partition, waiting.delivered, headers=headers)
         except (BufferError, KafkaException) as error:
             if isinstance(error, KafkaException) and error.args[0].fatal():
                 exit_now("The intake producer cannot go on", error)
@@ -148,15 +150,15 @@ class Bus:
             log.error("Ignored an unreadable reply", extra=fields(cause=str(error)))
             return
         for reply in replies:
-            if (waiting := self._waiting.pop(reply.ticket, None)) and not waiting.future.done():
-                waiting.future.set_result(reply)
+            if waiting := self._waiting.pop(reply.ticket, None):
+                resolve(waiting.future, reply)
 
     def _sweep(self) -> None:
         """One timer serves all deadlines, and Kafka's delivery reports."""
         self._loop.call_later(_SWEEP_SECONDS, self._sweep)
         try:
             for lane in self._lanes.values():
-                lane.producer.poll(0)
+                lane.sender.poll()
         except KafkaException as error:
             exit_now("The intake producer cannot go on", error)
         now, overdue = time.monotonic(), []

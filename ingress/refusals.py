@@ -15,14 +15,13 @@ from streams.settings import KafkaSettings
 
 SAMPLES_PER_SECOND = 10  # for each rule and connection
 _ALWAYS_SAMPLED = {"rate.limited", "bus.overloaded", "producer.not_registered", "principal.not_verified"}
+_CONFIG = {"enable.idempotence": True, "queue.buffering.max.kbytes": 32_768, "message.timeout.ms": 30_000}
 
 
 class RefusalLog:
     def __init__(self, settings: KafkaSettings, topic: str) -> None:
-        self._topic = topic
         self._max_bytes = settings.max_message_bytes
-        self._producer = kafka.producer(settings, {"enable.idempotence": True, "queue.buffering.max.kbytes": 32_768})
-        self._producer.list_topics(topic, kafka.TIMEOUT)
+        self._sender = kafka.sender(settings, topic, _CONFIG)
         self._samples = RateLimiter()
         self._attempts: Counter[str] = Counter()
 
@@ -40,16 +39,17 @@ class RefusalLog:
         labels = labels_of(body or b"") if whole else Labels()
         cut = not whole or (attempts is not None and len(body or b"") > 4 * OVERSIZED_EXCERPT)
         value = refusal_record(refused, labels, arrival, body or b"", cut=cut, attempts=attempts)
+        sender = self._sender
         try:
-            self._producer.produce(self._topic, value, labels.key, on_delivery=partial(_delivered, refused.rule))
-            self._producer.poll(0)
-        except (BufferError, KafkaException) as error:
-            _delivered(refused.rule, error, None)
+            sender.poll()
+            sender.client.produce(sender.topic, value, labels.key, on_delivery=partial(self._delivered, refused.rule))
+        except (BufferError, KafkaException):
+            metrics.UNRECORDED.labels(refused.rule, "failed").inc()
+
+    def _delivered(self, rule: str, error: Any, _: Any) -> None:
+        if error is not None:
+            self._sender.delivered(error)
+            metrics.UNRECORDED.labels(rule, "failed").inc()
 
     def close(self) -> None:
-        self._producer.flush(3)
-
-
-def _delivered(rule: str, error: Any, _: Any) -> None:
-    if error is not None:
-        metrics.UNRECORDED.labels(rule, "failed").inc()
+        self._sender.client.flush(3)

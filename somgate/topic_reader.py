@@ -57,7 +57,7 @@ def _spans(settings: KafkaSettings, topic: str) -> dict[int, range]:
     return {partition: range(starts[partition], ends[partition]) for partition in partitions}
 
 
-def _settled_ends(admin: kafka.AdminClient, topic: str, partitions: Collection[int]) -> dict[int, int]:
+def _settled_ends(admin: kafka.Admin, topic: str, partitions: Collection[int]) -> dict[int, int]:
     """Kafka confirms a commit before it writes the markers, so a verdict can be a moment ahead of its record."""
     written, deadline = kafka.offsets(admin, topic, partitions), time.monotonic() + _PATIENCE
     while True:

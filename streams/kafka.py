@@ -4,7 +4,6 @@ import gc
 import logging
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import (
@@ -21,17 +20,20 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
+from streams.renewal import Admin, Reader, Sender
 from streams.settings import KafkaSettings
 
 __all__ = [
     "OFFSET_BEGINNING",
     "OFFSET_END",
+    "Admin",
     "AdminClient",
-    "Consumer",
     "KafkaError",
     "KafkaException",
     "Message",
     "Producer",
+    "Reader",
+    "Sender",
     "TopicPartition",
 ]
 
@@ -62,9 +64,9 @@ def client_config(settings: KafkaSettings) -> dict[str, Any]:
     }
 
 
-def admin(settings: KafkaSettings, **config: Any) -> AdminClient:
+def admin(settings: KafkaSettings, **config: Any) -> Admin:
     # Nothing polls an admin client, so its log would only pile up.
-    return AdminClient(client_config(settings) | {"log_level": 0} | config)
+    return Admin(lambda: AdminClient(client_config(settings) | {"log_level": 0} | config))
 
 
 def producer(settings: KafkaSettings, config: dict[str, Any]) -> Producer:
@@ -74,6 +76,13 @@ def producer(settings: KafkaSettings, config: dict[str, Any]) -> Producer:
         "queue.buffering.max.messages": 0,  # callers bound what they have in flight
     }
     return Producer(client_config(settings) | defaults | config)
+
+
+def sender(settings: KafkaSettings, topic: str, config: dict[str, Any]) -> Sender:
+    """Blocks. Raises KafkaException."""
+    made = Sender(lambda: producer(settings, config), topic)
+    made.client.list_topics(topic, TIMEOUT)  # or the first record waits up to a second
+    return made
 
 
 def transactional(settings: KafkaSettings, transactional_id: str, config: dict[str, Any] | None = None) -> Producer:
@@ -91,7 +100,7 @@ def transactional(settings: KafkaSettings, transactional_id: str, config: dict[s
     return client
 
 
-def reader(settings: KafkaSettings, config: dict[str, Any] | None = None) -> Consumer:
+def reader(settings: KafkaSettings, config: dict[str, Any] | None = None) -> Reader:
     """A read-committed consumer for `assign`. It joins no group and commits nothing."""
     defaults = {
         "group.id": f"{settings.topic_prefix}readers",
@@ -104,17 +113,17 @@ def reader(settings: KafkaSettings, config: dict[str, Any] | None = None) -> Con
         "fetch.max.bytes": 8 << 20,
         "queued.max.messages.kbytes": 8192,
     }
-    return Consumer(client_config(settings) | defaults | (config or {}))
+    return Reader(lambda: Consumer(client_config(settings) | defaults | (config or {})))
 
 
-def take(consumer: Consumer, most: int, timeout: float) -> list[Message]:
+def take(consumer: Reader, most: int, timeout: float) -> list[Message]:
     """Wait for one record, then add those already fetched. `consume` alone would wait for `most`."""
     first = consumer.poll(timeout)
     return [] if first is None else [first, *consumer.consume(most - 1, 0)]
 
 
 def offsets(
-    client: AdminClient,
+    admin: Admin,
     topic: str,
     partitions: Iterable[int],
     *,
@@ -127,17 +136,17 @@ def offsets(
     level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
     asked = {TopicPartition(topic, partition): spec for partition in partitions}
     deadline = time.monotonic() + timeout
-    while True:
+    while asked:
         try:
             left = max(0.1, deadline - time.monotonic())
-            answers = client.list_offsets(asked, isolation_level=level, request_timeout=min(left, 5)) if asked else {}
-            return {place.partition: answer.result().offset for place, answer in answers.items()}
+            with admin.asking() as client:
+                answers = client.list_offsets(asked, isolation_level=level, request_timeout=min(left, 5))
+                return {place.partition: answer.result().offset for place, answer in answers.items()}
         except KafkaException:  # a leader may be moving, and admin calls are not retried for us
             if time.monotonic() + 0.1 > deadline:
                 raise
-            with suppress(KafkaException):
-                client.list_topics(timeout=1)  # list_offsets never refreshes a stale leader epoch by itself
             time.sleep(0.1)
+    return {}
 
 
 def headers_of(record: Any) -> tuple[dict[str, bytes | None], bool]:

@@ -1,9 +1,12 @@
-"""Interpreter tuning and signals, the same for both roles."""
+"""Interpreter tuning, signals and futures, the same for both roles."""
 
 import asyncio
 import gc
 import signal
 import sys
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def tune() -> None:
@@ -19,3 +22,9 @@ def stop_signal() -> asyncio.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
+
+
+def resolve(future: asyncio.Future[T], result: T) -> None:
+    """Unless it has been resolved or cancelled already."""
+    if not future.done():
+        future.set_result(result)

@@ -9,7 +9,7 @@ from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
 from streams import kafka
 from streams.gateway.stages import DAY_MS
-from streams.kafka import AdminClient, KafkaError, KafkaException
+from streams.kafka import Admin, AdminClient, KafkaError, KafkaException
 from streams.logs import fields, log
 from streams.settings import KafkaSettings, SetupError
 
@@ -82,13 +82,13 @@ def _specs(topics: Topics, partitions: int) -> dict[str, _Spec]:
 def ensure(settings: KafkaSettings, patience: float = 60) -> Layout:
     """Create missing topics, and check all. Waits for Kafka. Raises SetupError."""
     heard: list[KafkaError] = []
-    client = kafka.admin(settings, error_cb=heard.append)
+    admin = kafka.admin(settings, error_cb=heard.append)
     deadline = time.monotonic() + patience
     while True:
         try:
-            return _ensure(client, settings)
+            with admin.asking() as client:
+                return _ensure(client, settings)
         except KafkaException as failure:
-            client.poll(0)
             causes = [*reversed(heard), failure.args[0]]
             final = [e for e in causes if e.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL, *_DENIED)]
             if final or time.monotonic() > deadline:
@@ -152,11 +152,12 @@ def _create(client: AdminClient, settings: KafkaSettings, specs: dict[str, _Spec
             raise error
 
 
-def replaced(client: AdminClient, layout: Layout) -> list[str]:
+def replaced(admin: Admin, layout: Layout) -> list[str]:
     """Of the intake and the changelog, those recreated since `layout` was found. Raises KafkaException."""
     ids = {layout.topics.intake: layout.intake_id, layout.topics.changelog: layout.changelog_id}
-    described = client.describe_topics(TopicCollection(list(ids)), request_timeout=3)
-    return [name for name, answer in described.items() if str(answer.result().topic_id) != ids[name]]
+    with admin.asking() as client:
+        described = client.describe_topics(TopicCollection(list(ids)), request_timeout=3)
+        return [name for name, answer in described.items() if str(answer.result().topic_id) != ids[name]]
 
 
 def _check(name: str, spec: _Spec, partitions: int, config: dict[str, str], record_bytes: int) -> None:

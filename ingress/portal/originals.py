@@ -10,7 +10,7 @@ from ingress.portal.shapes import Body
 from ingress.portal.threads import Threads
 from streams import kafka
 from streams.gateway.verdict import RefusalError, refusal
-from streams.kafka import Consumer, KafkaError, TopicPartition
+from streams.kafka import KafkaError, Reader, TopicPartition
 from streams.settings import KafkaSettings
 
 _PATIENCE = 5
@@ -27,7 +27,7 @@ class Originals:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self.thread = Threads(1, "fetches")
-        self._consumer: Consumer | None = None
+        self._consumer: Reader | None = None
         self._closing = False
 
     async def body(self, workspace: str, place: int) -> Body:
@@ -59,7 +59,7 @@ class Originals:
                     raise no_record()
                 return Body(value.decode()) if topic == "accepted" else msgspec.json.decode(value, type=Body)
         finally:
-            consumer.unassign()
+            consumer.assign([])
         raise refusal("bus.overloaded", f"Kafka did not deliver the record within {_PATIENCE} s.")
 
 

@@ -36,8 +36,7 @@ class Worker:
         buffer = Buffer(Store(settings.data_dir, layout))
         registry = Registry(settings)
         notary = Notary(settings.keys, settings.environment)
-        replies = kafka.producer(settings, {"linger.ms": 0, "acks": 1, "message.timeout.ms": 10_000})
-        replies.list_topics(layout.topics.replies, kafka.TIMEOUT)
+        replies = kafka.sender(settings, layout.topics.replies, {"linger.ms": 0, "acks": 1, "message.timeout.ms": 5000})
         registry.start()
 
         app: Any = faust_edge.make_app(settings, settings.data_dir)
@@ -150,5 +149,5 @@ class Worker:
         await self._release()
         if tenure:
             await self._group.publish_offsets(tenure.committer.committed)
-        await asyncio.gather(self._group.leave(), asyncio.to_thread(self._kit.replies.flush, 5))
+        await asyncio.gather(self._group.leave(), asyncio.to_thread(self._kit.replies.client.flush, 5))
         self._kit.buffer.store.close()

@@ -17,6 +17,7 @@ import msgspec
 
 from streams import kafka
 from streams.logs import exit_now, fields, log
+from streams.runtime import resolve
 from streams.settings import KafkaSettings
 from streams.topics import Topics
 from streams.worker.replica import Replica
@@ -99,20 +100,15 @@ class Claims:
             else:
                 self._unsettled += [stake for stake in stakes if stake.partition in self._replica.seen]
         elif (awaited := self._awaited) and awaited[0] == key:
-            awaited[1].get_loop().call_soon_threadsafe(_resolve, awaited[1], self._unsettled.copy())
+            awaited[1].get_loop().call_soon_threadsafe(resolve, awaited[1], self._unsettled.copy())
 
     def abandon(self) -> None:
         """End a claim's wait at once. Its result then means nothing."""
         self._closing = True
         if self._awaited:
-            _resolve(self._awaited[1], [])
+            resolve(self._awaited[1], [])
 
     def close(self) -> None:
         self._closing = True
         self._thread.join()
         self._replica.close()
-
-
-def _resolve(future: asyncio.Future[list[Stake]], earlier: list[Stake]) -> None:
-    if not future.done():
-        future.set_result(earlier)

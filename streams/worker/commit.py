@@ -6,9 +6,10 @@ import time
 from collections.abc import Mapping
 
 from streams.clock import now_ms
-from streams.kafka import Producer
+from streams.kafka import Sender
 from streams.logs import exit_now
 from streams.records import pack_replies
+from streams.runtime import resolve
 from streams.worker import metrics
 from streams.worker.batch import Batch, Buffer
 from streams.worker.changelog import Writer
@@ -18,13 +19,12 @@ from streams.worker.store import Changes
 class Committer:
     """Commits at once when idle. The next batch builds up meanwhile, so there is no timer."""
 
-    def __init__(self, buffer: Buffer, writer: Writer, replies: Producer, reply_topic: str) -> None:
+    def __init__(self, buffer: Buffer, writer: Writer, replies: Sender) -> None:
         self.lock = threading.Condition(threading.Lock())  # hold it to change the open batch, then `release`
         self.committed: dict[int, int] = {}  # the next intake offset of each partition
         self._buffer = buffer
         self._writer = writer
         self._replies = replies
-        self._reply_topic = reply_topic
         self._closing = False
         self._due = False
         self._loop = asyncio.get_running_loop()
@@ -43,9 +43,11 @@ class Committer:
         self.keep(batch, changes)  # 5
 
     def reply(self, batch: Batch) -> None:
+        sender = self._replies
+        sender.poll()
         for to, replies in batch.replies.items():
             for pack in pack_replies(replies):
-                self._replies.produce(self._reply_topic, pack, to.ingress.encode(), to.partition)
+                sender.client.produce(sender.topic, pack, to.ingress.encode(), to.partition, sender.delivered)
 
     def keep(self, batch: Batch, changes: Mapping[int, Changes]) -> None:
         merged: dict[bytes, bytes | None] = {}
@@ -62,7 +64,6 @@ class Committer:
                 began = time.perf_counter()
                 self.commit(batch)
                 _count(batch, time.perf_counter() - began)
-                self._replies.poll(0)
         except BaseException as error:
             exit_now("A commit failed", error)
 
@@ -70,12 +71,12 @@ class Committer:
         with self.lock:
             self._buffer.flying, self._flying = {}, False
             if moved := self._moved:
-                self._loop.call_soon_threadsafe(_resolve, moved)
+                self._loop.call_soon_threadsafe(resolve, moved, None)
             self.lock.wait_for(lambda: self._due or self._closing)
             self._due = False
             batch, self._flying = self._buffer.take(), True
             if (moved := self._moved) and batch.full:
-                self._loop.call_soon_threadsafe(_resolve, moved)
+                self._loop.call_soon_threadsafe(resolve, moved, None)
         return batch if batch.partitions else None
 
     @property
@@ -101,7 +102,7 @@ class Committer:
             if not self.busy:
                 return
             self._moved = moved = self._loop.create_future()
-        timer = self._loop.call_later(seconds, _resolve, moved)
+        timer = self._loop.call_later(seconds, resolve, moved, None)
         try:
             await moved
         finally:
@@ -114,11 +115,6 @@ class Committer:
             self._closing = True
             self.lock.notify()
         await asyncio.to_thread(self._thread.join)
-
-
-def _resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
 
 
 def _changelog_entries(batch: Batch) -> dict[int, Changes]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streams import kafka
-from streams.kafka import AdminClient, KafkaError, KafkaException, TopicPartition
+from streams.kafka import Admin, KafkaError, KafkaException, TopicPartition
 from streams.settings import KafkaSettings
 
 MAX_RECORDS = 500
@@ -32,7 +32,7 @@ Fetch = dict[int, Slice]
 
 
 class Feed:
-    def __init__(self, settings: KafkaSettings, topic: str, starts: Mapping[int, int], admin: AdminClient) -> None:
+    def __init__(self, settings: KafkaSettings, topic: str, starts: Mapping[int, int], admin: Admin) -> None:
         self.behind = False  # the last fetch was as large as allowed
         self._topic = topic
         self._admin = admin
@@ -71,7 +71,7 @@ class Feed:
     def _pass_markers(self, fetch: Fetch) -> None:
         """Store offsets beyond trailing markers, so that they show as neither lag nor loss."""
         self._looked_at = time.monotonic()
-        for place in self._consumer.position([TopicPartition(self._topic, partition) for partition in self._next]):
+        for place in self._consumer.positions():
             if place.offset > self._next[place.partition]:
                 fetch.setdefault(place.partition, Slice()).next = self._next[place.partition] = place.offset
 
@@ -83,8 +83,8 @@ class Feed:
         fetched = fetch.setdefault(partition, Slice())
         fetched.lost, fetched.next = range(wanted, first), first
         self._next[partition] = first
-        self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
-        self._consumer.incremental_assign([TopicPartition(self._topic, partition, first)])
+        self._consumer.remove([TopicPartition(self._topic, partition)])
+        self._consumer.add(TopicPartition(self._topic, partition, first))
 
     def close(self) -> None:
         self._waiter.shutdown()

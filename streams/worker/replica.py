@@ -50,10 +50,10 @@ class Replica:
 
     def leave(self, partitions: Iterable[int]) -> None:
         """From now on the committer writes these to the store."""
-        self._consumer.incremental_unassign([TopicPartition(self._layout.topics.changelog, p) for p in partitions])
+        self._consumer.remove([TopicPartition(self._layout.topics.changelog, p) for p in partitions])
 
     def also_read(self, topic: str, offset: int) -> None:
-        self._consumer.incremental_assign([TopicPartition(topic, 0, offset)])
+        self._consumer.add(TopicPartition(topic, 0, offset))
 
     def step(self) -> list[Any]:
         """Apply what has arrived, waiting a moment if nothing has. Returns other topics' records."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from streams import kafka
-from streams.kafka import AdminClient
+from streams.kafka import Admin
 from streams.settings import SetupError, WorkerSettings
 from streams.topics import Layout
 from streams.worker import entries, metrics
@@ -34,7 +34,7 @@ class Holding:
 
 
 class TakeOver:
-    def __init__(self, settings: WorkerSettings, layout: Layout, store: Store, admin: AdminClient) -> None:
+    def __init__(self, settings: WorkerSettings, layout: Layout, store: Store, admin: Admin) -> None:
         self._settings = settings
         self._layout = layout
         self._store = store

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from streams.attestation import Kind, Notary
 from streams.gateway.stages import Candidate
-from streams.kafka import AdminClient, Producer
+from streams.kafka import Admin, Sender
 from streams.settings import WorkerSettings
 from streams.topics import Layout
 from streams.worker.admission import Admission, Request
@@ -27,8 +27,8 @@ class Equipment:
 
     settings: WorkerSettings
     layout: Layout
-    admin: AdminClient
-    replies: Producer
+    admin: Admin
+    replies: Sender
     notary: Notary
     admission: Admission
     buffer: Buffer
@@ -46,7 +46,7 @@ class Tenure:
         self._feed = Feed(settings, layout.topics.intake, starts, kit.admin)
         self._judged = asyncio.Event()
         self._closed = False
-        self.committer = Committer(kit.buffer, holding.writer, kit.replies, layout.topics.replies)
+        self.committer = Committer(kit.buffer, holding.writer, kit.replies)
         self.committer.committed |= starts
 
     async def pump(self, deliver: Callable[[Fetch], Awaitable[None]]) -> None:

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from streams import kafka, topics
-from streams.kafka import AdminClient, KafkaException
+from streams.kafka import Admin, KafkaException
 from streams.logs import exit_now, fields, log
 from streams.worker import metrics
 
@@ -17,7 +16,7 @@ HELD_ALARM_SECONDS = 10
 class Watchdog:
     """Runs on its own thread. It counts checks, not seconds, so that a frozen machine does not set it off."""
 
-    def __init__(self, admin: AdminClient, layout: topics.Layout) -> None:
+    def __init__(self, admin: Admin, layout: topics.Layout) -> None:
         self._admin = admin
         self._layout = layout
         self._intake = layout.topics.intake
@@ -39,8 +38,6 @@ class Watchdog:
                     exit_now(f"The topic {name} has been recreated")
             except KafkaException as error:
                 log.warning("Kafka did not answer", extra=fields(cause=error.args[0].str()))
-                with suppress(KafkaException):  # or the client keeps asking a broker that has died
-                    self._admin.list_topics(timeout=1)
 
     def check(self, committed: Mapping[int, int]) -> None:
         if committed.keys() != self._stalled.keys():

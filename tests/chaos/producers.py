@@ -29,7 +29,8 @@ class Producers:
         self._numbers = itertools.count(1)
         self._ingresses = itertools.cycle(bus.ingresses)
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE))
-        self._producer = bus.producer(enable_idempotence=True, message_timeout_ms=0, partitioner="murmur2_random")
+        config = {"enable.idempotence": True, "message.timeout.ms": 2 * PATIENCE * 1000}
+        self._sender = kafka.sender(bus.settings, bus.topics.intake, config)
         self._waiting = {}
         self._closing = False
         self._listener = threading.Thread(target=self._listen, args=[asyncio.get_running_loop()], daemon=True)
@@ -77,14 +78,15 @@ class Producers:
         return [_answer(event["status_code"], event) for event in body["events"]]
 
     async def _direct(self, messages, trace):
-        waiting = {}
+        waiting, sender = {}, self._sender
+        sender.poll()
         for number, (body, story_id) in enumerate(messages.items()):
             request_id = f"{trace}/{number}".encode()
             waiting[request_id] = asyncio.get_running_loop().create_future()
             # A third of the stories go under a key of the producer's own, and most of those must be forwarded.
             key = story_id if zlib.crc32(story_id.encode()) % 3 or story_id.startswith("probe") else f"own-{story_id}"
             headers = [self._client.authorization, ("request-id", request_id), ("traceparent", trace)]
-            self._producer.produce(self._bus.topics.intake, body, key, headers=headers)
+            sender.client.produce(sender.topic, body, key, on_delivery=sender.delivered, headers=headers)
         self._waiting |= waiting
         await asyncio.wait(waiting.values(), timeout=PATIENCE)
         for request_id in waiting:
@@ -98,7 +100,6 @@ class Producers:
         while not self._closing:
             if records := [record for record in kafka.take(reader, 1000, 0.1) if not record.error()]:
                 loop.call_soon_threadsafe(self._resolve, records)
-            self._producer.poll(0)
         reader.close()
 
     def _resolve(self, records):
@@ -108,7 +109,7 @@ class Producers:
                 future.set_result(_answer(verdict["status"], verdict))
 
     def flush(self):
-        assert not self._producer.flush(60), "the direct producer could not write all its records"
+        assert not self._sender.client.flush(60), "the direct producer could not write all its records"
 
     async def close(self):
         self._closing = True

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from streams import kafka
 from streams.settings import KafkaSettings
@@ -65,7 +65,7 @@ def write_error(settings, topic):
 
 
 def first_event(settings, topic, group):
-    consumer = kafka.reader(settings, {"group.id": group})
+    consumer = Consumer(kafka.client_config(settings) | {"group.id": group, "auto.offset.reset": "earliest"})
     consumer.subscribe([topic])
     try:
         return until(lambda: [event for event in [consumer.poll(0.1)] if event is not None], "an event", pause=0)[0]

@@ -5,7 +5,6 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from somgate import processes
-from somgate.local_kafka import LocalKafka, new_cluster_id
 from streams import kafka, topics
 from streams.settings import KafkaSettings, SetupError
 from tests.harness import until
@@ -59,7 +58,7 @@ def test_an_absent_broker_is_named():
         topics.ensure(KafkaSettings(kafka=address), patience=0)
 
 
-def test_a_broker_that_is_down_still_gets_replicas_and_too_few_are_reported(tmp_path, caplog):
+def test_a_broker_that_is_down_still_gets_replicas_and_too_few_are_reported(nodes, caplog):
     def replicas(prefix, **more):
         intake = topics.ensure(KafkaSettings(kafka=first.address, topic_prefix=prefix, **more)).topics.intake
         return {len(each.replicas) for each in admin.list_topics(intake, 20).topics[intake].partitions.values()}
@@ -67,21 +66,18 @@ def test_a_broker_that_is_down_still_gets_replicas_and_too_few_are_reported(tmp_
     def living_brokers():
         return len(admin.list_topics(timeout=20).brokers)
 
-    cluster_id, controller, port = new_cluster_id(), processes.free_port(), processes.free_port()
-    broker_only = {
-        "process.roles": "broker",
-        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-        "listeners": f"PLAINTEXT://127.0.0.1:{port}",
-    }
-    with LocalKafka(tmp_path / "1", controller_port=controller, cluster_id=cluster_id) as first:
-        admin = kafka.admin(KafkaSettings(kafka=first.address))
-        assert replicas("early.") == {1}
-        assert "too few replicas" not in caplog.text
-        with LocalKafka(tmp_path / "2", port, node_id=2, cluster_id=cluster_id, properties=broker_only) as second:
-            until(lambda: living_brokers() == 2, "the second broker")
-            assert replicas("early.") == {1}
-            assert "too few replicas" in caplog.text
-            second.process.kill()
-        until(lambda: living_brokers() == 1, "the second broker to be missed")
-        assert replicas("late.") == {2}
-        assert replicas("chosen.", replication=1) == {1}
+    first, second = nodes("broker,controller"), nodes("broker")
+    first.start()
+    admin = kafka.admin(KafkaSettings(kafka=first.address))
+    assert replicas("early.") == {1}
+    assert "too few replicas" not in caplog.text
+
+    second.start()
+    until(lambda: living_brokers() == 2, "the second broker")
+    assert replicas("early.") == {1}
+    assert "too few replicas" in caplog.text
+
+    second.process.kill()
+    until(lambda: living_brokers() == 1, "the second broker to be missed")
+    assert replicas("late.") == {2}
+    assert replicas("chosen.", replication=1) == {1}

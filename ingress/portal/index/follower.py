@@ -23,7 +23,7 @@ from ingress.portal.index.entries import UNREADABLE, Entry, entry_of
 from ingress.portal.index.places import TOPICS, Topic
 from ingress.portal.index.writer import Writer
 from streams import kafka, logs
-from streams.kafka import AdminClient, KafkaError, KafkaException, TopicPartition
+from streams.kafka import Admin, KafkaError, KafkaException, TopicPartition
 from streams.logs import fields, log
 from streams.settings import KafkaSettings
 
@@ -48,12 +48,14 @@ class Survey(NamedTuple):
     ends: dict[Log, int]  # short of open transactions
 
 
-def survey(admin: AdminClient, prefix: str) -> Survey:
+def survey(admin: Admin, prefix: str) -> Survey:
     """Raises KafkaException."""
-    described = admin.describe_topics(TopicCollection([prefix + topic for topic in TOPICS]), request_timeout=5)
+    with admin.asking() as client:
+        answers = client.describe_topics(TopicCollection([prefix + topic for topic in TOPICS]), request_timeout=5)
+        described = {name: answer.result() for name, answer in answers.items()}
     ids, starts, ends = [], dict[Log, int](), dict[Log, int]()
     for topic in TOPICS:
-        found = described[name := prefix + topic].result()
+        found = described[name := prefix + topic]
         ids.append(str(found.topic_id))
         partitions = range(len(found.partitions))
         starts |= {(topic, p): at for p, at in kafka.offsets(admin, name, partitions, earliest=True, timeout=5).items()}
@@ -75,7 +77,6 @@ class Follower:
             except KafkaException as error:
                 log.warning("The index is waiting for Kafka", extra=fields(cause=str(error)))
                 time.sleep(1)
-                self._admin = kafka.admin(self._settings)  # the old one would keep asking a broker that has died
             except sqlite3.Error as error:
                 if not database.is_damage(error):
                     raise
