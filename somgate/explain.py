@@ -95,7 +95,7 @@ list stops at {findings} entries, and then `truncated` is true. Only 429 and 5xx
 `source` says who objects: `schema`, `conformance` and `sequence` speak for the SOM standard, and `policy` for this bus.
 
 `message.not_json` has these limits: {nesting} levels of nesting, {integer:,} characters in an integer,
-{fraction} in any other number, and an exponent from -{exponent} to {exponent}.
+{fraction} in any other number, an exponent from -{exponent} to {exponent}, and {huge:,} exponents above {huge_from}.
 
 ## Bus and story rules
 """
@@ -118,6 +118,8 @@ def _markdown(entries: list["Entry"]) -> list[str]:
         integer=document.MAX_INTEGER_LENGTH,
         fraction=document.MAX_FRACTION_DIGITS,
         exponent=document.MAX_EXPONENT,
+        huge=document.MAX_HUGE_NUMBERS,
+        huge_from=document.HUGE_EXPONENT,
     )
     lines = [preface, *_heading("Rule", "Status", "Source", "Path", "Meaning", "Fix", "Example")]
     schemas_of: dict[str, list[str]] = {keyword: [] for keyword in KEYWORDS}

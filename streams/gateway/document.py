@@ -2,7 +2,10 @@
 
 import codecs
 import json
+from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -15,6 +18,8 @@ MAX_NESTING = 255  # the canonical writer's own limit
 MAX_INTEGER_LENGTH = 4300  # characters; the parser's own limit
 MAX_FRACTION_DIGITS = 400  # characters in a number with a point or an exponent
 MAX_EXPONENT = 400  # either way: the canonical form writes every number out
+HUGE_EXPONENT = 30
+MAX_HUGE_NUMBERS = 1000  # with an exponent above that, because each takes long to write out
 _EXACT_AS_FLOAT = 15  # decimal digits that always survive a double
 
 
@@ -22,17 +27,18 @@ class _LimitError(Exception):
     pass
 
 
-def _exact_number(text: str) -> float | Decimal:
+def _exact_number(huge_numbers: Iterator[int], text: str) -> float | Decimal:
     if len(text) <= _EXACT_AS_FLOAT and "e" not in text and "E" not in text:
         return float(text)
     if len(text) > MAX_FRACTION_DIGITS:
         raise _LimitError(f"the number {quote(text)} passes the limit of {MAX_FRACTION_DIGITS} characters")
-    if abs(int(text.lower().partition("e")[2] or 0)) > MAX_EXPONENT:
+    if abs(exponent := int(text.lower().partition("e")[2] or 0)) > MAX_EXPONENT:
         raise _LimitError(f"the exponent of {quote(text)} passes the limit of {MAX_EXPONENT}")
+    if exponent > HUGE_EXPONENT and next(huge_numbers) > MAX_HUGE_NUMBERS:
+        raise _LimitError(f"the numbers with an exponent above {HUGE_EXPONENT} pass the limit of {MAX_HUGE_NUMBERS}")
     return Decimal(text)
 
 
-_decode = msgspec.json.Decoder(float_hook=_exact_number).decode
 _write_canonical = canonical.json.to_string
 
 
@@ -46,7 +52,7 @@ def read(body: bytes) -> tuple[Any, bytes]:
     Digests are stored, so the canonical form must never change. Raises RefusalError.
     """
     try:
-        value = _decode(body)
+        value = msgspec.json.Decoder(float_hook=partial(_exact_number, count(1))).decode(body)
         text = _write_canonical(_with_lower_id(value)).encode()
         # A repeated key costs the value a member, and so its canonical form a colon. Only an
         # escaped colon could make up for that. This takes a third of the time of a full check.

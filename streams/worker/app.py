@@ -130,10 +130,15 @@ class Worker:
             return dict(tenure.committer.committed)
         return {} if self._in_group else None
 
+    def _saturated(self) -> bool:
+        return (tenure := self._tenure) is not None and tenure.saturated
+
     async def run(self) -> None:
         """Until cancelled."""
         watchdog = Watchdog(self._kit.admin, self._kit.layout)
-        threading.Thread(target=watchdog.run, args=[self._committed], name="watchdog", daemon=True).start()
+        threading.Thread(
+            target=watchdog.run, args=[self._committed, self._saturated], name="watchdog", daemon=True
+        ).start()
         await self._app.start()
         published = None
         while not self._group.failure:

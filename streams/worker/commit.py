@@ -29,6 +29,7 @@ class Committer:
         self._due = False
         self._loop = asyncio.get_running_loop()
         self._flying = False
+        self._taken_at = time.monotonic()
         self._moved: asyncio.Future[None] | None = None  # awaited until a commit ends
         self._thread = threading.Thread(target=self._run, name="committer", daemon=True)
         self._thread.start()
@@ -75,6 +76,7 @@ class Committer:
             self.lock.wait_for(lambda: self._due or self._closing)
             self._due = False
             batch, self._flying = self._buffer.take(), True
+            self._taken_at = time.monotonic()
             if (moved := self._moved) and batch.full:
                 self._loop.call_soon_threadsafe(resolve, moved, None)
         return batch if batch.partitions else None
@@ -82,6 +84,10 @@ class Committer:
     @property
     def busy(self) -> bool:
         return self._flying or self._due
+
+    @property
+    def open_seconds(self) -> float:
+        return time.monotonic() - self._taken_at
 
     def release(self, *, hold_for_more: bool = False) -> None:
         """Let the open batch go. A full one is never held."""

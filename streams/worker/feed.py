@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from bisect import bisect
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from streams import kafka
@@ -12,6 +14,7 @@ from streams.kafka import Admin, KafkaError, KafkaException, TopicPartition
 from streams.settings import KafkaSettings
 
 MAX_RECORDS = 500
+MAX_BYTES = 2 << 20  # judging takes time by the byte, and Kafka's own bounds count compressed bytes
 _CONFIG = {
     "auto.offset.reset": "error",  # a loss must be noticed, not skipped
     "fetch.wait.max.ms": 500,
@@ -37,6 +40,7 @@ class Feed:
         self._topic = topic
         self._admin = admin
         self._next = dict(starts)
+        self._left_over: list[Any] = []
         self._looked_at = time.monotonic()
         self._waiter = ThreadPoolExecutor(1, "feed")
         self._consumer = kafka.reader(settings, _CONFIG)
@@ -45,10 +49,12 @@ class Feed:
     async def fetch(self, *, wait: bool) -> Fetch:
         """What has arrived, which may be nothing even after the `wait` of a moment. Raises KafkaException."""
         loop = asyncio.get_running_loop()
-        records: list[Any] = self._consumer.consume(MAX_RECORDS, 0)
+        records: list[Any] = self._left_over or self._consumer.consume(MAX_RECORDS, 0)
         if wait and not records:
             records = await loop.run_in_executor(self._waiter, kafka.take, self._consumer, MAX_RECORDS, 0.1)
-        self.behind = len(records) == MAX_RECORDS
+        fitting = max(1, bisect([*accumulate(map(len, records))], MAX_BYTES))
+        records, self._left_over = records[:fitting], records[fitting:]
+        self.behind = len(records) == MAX_RECORDS or bool(self._left_over)
         fetch: Fetch = {}
         overtaken = []
         record: Any
@@ -71,8 +77,9 @@ class Feed:
     def _pass_markers(self, fetch: Fetch) -> None:
         """Store offsets beyond trailing markers, so that they show as neither lag nor loss."""
         self._looked_at = time.monotonic()
+        unjudged = {record.partition() for record in self._left_over}
         for place in self._consumer.positions():
-            if place.offset > self._next[place.partition]:
+            if place.offset > self._next[place.partition] and place.partition not in unjudged:
                 fetch.setdefault(place.partition, Slice()).next = self._next[place.partition] = place.offset
 
     def _skip_loss(self, fetch: Fetch, partition: int) -> None:

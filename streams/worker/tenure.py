@@ -19,6 +19,7 @@ from streams.worker.outcomes import Outcomes
 from streams.worker.takeover import Holding
 
 _GATHER_SECONDS = 0.01  # between fetches, while a commit is in flight anyway
+_HOLD_SECONDS = 2  # the longest that a batch stays open for more
 
 
 @dataclass
@@ -62,8 +63,12 @@ class Tenure:
                 await self._judged.wait()
             # Fetches and transactions have high fixed costs. So the batch stays open through a backlog,
             # and until the last commit has ended and what arrived meanwhile has joined it.
-            held = feed.behind or committer.busy
+            held = committer.busy or (feed.behind and committer.open_seconds < _HOLD_SECONDS)
             committer.release(hold_for_more=held)
+
+    @property
+    def saturated(self) -> bool:
+        return self._feed.behind
 
     async def judge(self, fetch: Fetch) -> None:
         admitted = {partition: await self._admission.admit(partition, got.records) for partition, got in fetch.items()}

@@ -24,7 +24,7 @@ class Watchdog:
         self._held: dict[int, tuple[int, float, bool]] = {}  # stable offset, since, reported
         self._idle = 0
 
-    def run(self, committed: Callable[[], Mapping[int, int] | None]) -> None:
+    def run(self, committed: Callable[[], Mapping[int, int] | None], saturated: Callable[[], bool]) -> None:
         """`committed` gives each partition's next offset, or None while the worker is outside the group."""
         while True:
             time.sleep(1)
@@ -33,24 +33,26 @@ class Watchdog:
             if self._idle > IDLE_CHECKS:
                 exit_now("The worker could not join its group")
             try:
-                self.check(offsets or {})
+                self.check(offsets or {}, saturated=saturated())
                 for name in topics.replaced(self._admin, self._layout):  # clients would read on at their old offsets
                     exit_now(f"The topic {name} has been recreated")
             except KafkaException as error:
                 log.warning("Kafka did not answer", extra=fields(cause=error.args[0].str()))
 
-    def check(self, committed: Mapping[int, int]) -> None:
+    def check(self, committed: Mapping[int, int], *, saturated: bool) -> None:
         if committed.keys() != self._stalled.keys():
             self._stalled, self._held = dict.fromkeys(committed, (-1, 0)), {}
             metrics.LAG.clear()
             metrics.HELD.clear()
         ends = kafka.offsets(self._admin, self._intake, committed, timeout=3)
         stable = kafka.offsets(self._admin, self._intake, committed, stable=True, timeout=3)
+        # A worker that is committing as fast as it can may not have reached every partition yet.
+        queueing = saturated and any(offset != self._stalled[each][0] for each, offset in committed.items())
         for partition, offset in committed.items():
             lag = max(0, stable[partition] - offset)
             metrics.LAG.labels(partition).set(lag)
             before, checks = self._stalled[partition]
-            self._stalled[partition] = offset, checks + 1 if lag and offset == before else 0
+            self._stalled[partition] = offset, checks + 1 if lag and offset == before and not queueing else 0
             if checks > STALL_CHECKS:
                 exit_now(f"Intake partition {partition} has made no progress from offset {offset}")
             self._note_hold(partition, stable[partition], ends[partition])

@@ -99,6 +99,7 @@ def test_close_values_have_different_digests():
         (lambda size: "0.".ljust(size, "1"), document.MAX_FRACTION_DIGITS),
         (lambda size: f"1.5e{size}", document.MAX_EXPONENT),
         (lambda size: f"1E-{size}", document.MAX_EXPONENT),
+        (lambda size: f"[{'1e31,1e30,1e-400,' * size}0]", document.MAX_HUGE_NUMBERS),
     ],
 )
 def test_the_stated_limits_are_exact(build, limit):
