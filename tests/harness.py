@@ -187,7 +187,7 @@ class Bus:
     @cached_property
     def _verdict_reader(self):
         reader = kafka.reader(self.settings, {"fetch.wait.max.ms": 100})
-        partitions = reader.list_topics(self.topics.verdicts, 20).topics[self.topics.verdicts].partitions
+        partitions = reader.client.list_topics(self.topics.verdicts, 20).topics[self.topics.verdicts].partitions
         reader.assign([kafka.TopicPartition(self.topics.verdicts, each, kafka.OFFSET_BEGINNING) for each in partitions])
         return reader, {}
 

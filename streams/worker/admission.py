@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from streams import kafka
-from streams.attestation import HEADER, MAX_AGE_MS, Attestation, Kind, Notary
+from streams.attestation import HEADER, Attestation, Kind, Notary
 from streams.gateway.keys import bounded
 from streams.gateway.stages import Candidate, Gateway, Labels, Rejected, labels_of, too_large
 from streams.gateway.terms import Terms
@@ -91,8 +91,6 @@ class Admission:
         attested = self._notary.verify(header, request.raw)
         if attested is None or attested.partition != partition:
             raise refusal("producer.unauthenticated", "The record's attestation is not valid for it.")
-        if request.appended_at - attested.signed_at > MAX_AGE_MS:
-            raise refusal("producer.unauthenticated", "The record's attestation is too old.")
         intake, received_at = attested.origin or (request.arrival.intake, request.appended_at)
         who = attested.workspace, attested.producer
         request.attestation = attested

@@ -9,7 +9,7 @@ from streams.attestation import HEADER, MAX_AGE_MS, Attestation, Kind, Notary, S
 from streams.clock import now_ms
 from streams.gateway.keys import record_key, table_key
 from streams.gateway.stages import Candidate, Labels, Rejected, decide
-from streams.gateway.verdict import Accepted, Refused, Verdict, quote, refuse
+from streams.gateway.verdict import Accepted, Finding, Refused, Verdict, quote, refuse, refuse_for
 from streams.kafka import partition_of
 from streams.logs import fields, log
 from streams.records import Arrival, Reply, reply_of
@@ -22,6 +22,15 @@ from streams.worker.feed import Slice
 from streams.worker.ledger import TableLedger
 
 _decode_story_request = msgspec.json.Decoder(StoryRequest).decode
+_TOO_OLD, _OUT_OF_TURN = (
+    refuse_for([Finding("policy", "producer.unauthenticated", message)])
+    for message in (
+        f"The bus signed this record over {MAX_AGE_MS // 1000} s before Kafka appended it. It is a copy, or was "
+        "held up by an outage, or the clocks of an ingress and a broker differ. No producer's token is at fault.",
+        "The bus signed this record, and has already seen it or a later one. It is a copy, or Kafka delivered an "
+        "ingress's write late or twice after an outage. No producer's token is at fault.",
+    )
+)
 
 
 class Outcomes:
@@ -41,8 +50,9 @@ class Outcomes:
             batch.bytes += len(request.raw)
             if (attested := request.attestation) is not None:
                 seen = progress.senders.get(attested.sender)
-                if seen is not None and attested.serial <= seen[0]:
-                    self._refuse_copy(partition, request)
+                too_old = request.appended_at - attested.signed_at > MAX_AGE_MS
+                if too_old or (seen is not None and attested.serial <= seen[0]):
+                    self._refuse_copy(partition, request, attested, _TOO_OLD if too_old else _OUT_OF_TURN)
                     continue
                 progress.senders[attested.sender] = attested.serial, attested.signed_at
                 if attested.kind >= Kind.STORY:
@@ -145,14 +155,15 @@ class Outcomes:
         header = self._notary.sign(attestation, request.raw)
         self._buffer.open.outputs.append((self._topics.intake, request.raw, key, home, [(HEADER, header)]))
 
-    def _refuse_copy(self, partition: int, request: Request) -> None:
-        labels = request.examined.labels if request.examined else Labels()
-        request.examined = Rejected(
-            refuse("producer.unauthenticated", "The record is a copy of an earlier one."), labels
-        )
+    def _refuse_copy(self, partition: int, request: Request, attested: Attestation, refused: Refused) -> None:
+        """Whoever wrote it, the caller that it names did not, so it is put to nobody's name."""
+        request.examined = Rejected(refused, request.examined.labels if request.examined else Labels())
         request.attestation = None
         request.arrival = Arrival("kafka", request.appended_at, f"{partition}:{request.offset}")
-        self._judge(partition, request)
+        if attested.kind in (Kind.PUBLISH, Kind.HANDOFF):
+            self._judge(partition, request)
+        else:  # dry runs, look-ups and probes never reach the refused topic
+            self._answer(request, request.examined, refused)
 
     def _serve(self, request: Request, attested: Attestation) -> None:
         """A probe, a story look-up or a hand-off."""

@@ -154,7 +154,7 @@ class Replay:
         if record.sender:
             if record.serial <= self._serials.get((position[0], record.sender), -1):
                 # After a timeout, a Kafka producer can write a record twice, or behind a later one.
-                if record.origin or len(self._refused.pop(position, ())) != 1:
+                if record.origin or len(self._refused.pop(position, ())) != (record.kind != "question"):
                     yield "outcome", "it is a copy or out of turn, and was not refused once"
                 return
             self._serials[position[0], record.sender] = record.serial

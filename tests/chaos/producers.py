@@ -95,7 +95,7 @@ class Producers:
 
     def _listen(self, loop):
         topic, reader = self._bus.topics.verdicts, kafka.reader(self._bus.settings, {"fetch.wait.max.ms": 100})
-        partitions = reader.list_topics(topic, kafka.TIMEOUT).topics[topic].partitions
+        partitions = reader.client.list_topics(topic, kafka.TIMEOUT).topics[topic].partitions
         reader.assign([kafka.TopicPartition(topic, each, kafka.OFFSET_BEGINNING) for each in partitions])
         while not self._closing:
             if records := [record for record in kafka.take(reader, 1000, 0.1) if not record.error()]:

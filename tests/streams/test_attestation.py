@@ -49,3 +49,19 @@ def test_a_worker_takes_a_fresh_attestation_for_its_partition_once(bus, regular,
     bus.default_producer.produce(bus.topics.intake, body, partition=0, headers=[header])
     assert bus.verdict(attestation.request_id)["status"] == status
     assert rules(bus.send(body, [header], partition=0)) == ["producer.unauthenticated"]
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_a_late_write_blames_no_producer_and_is_audited_only_if_it_would_have_changed_something(bus, regular, kind):
+    notary, sender = Notary(bus.settings.keys, bus.settings.environment), f"late-{kind.name}"
+
+    def header(kind, serial, body):
+        who = regular.workspace, regular.client_id
+        return HEADER, notary.sign(Attestation(kind, 0, sender, serial, now_ms(), *who, None, ReplyTo("in", 0)), body)
+
+    body = encode(snapshot(story_on(bus, 0)))
+    bus.default_producer.produce(bus.topics.intake, b"{}", partition=0, headers=[header(Kind.PROBE, 2, b"{}")])
+    verdict = bus.send(body, [header(kind, 1, body)], partition=0)
+    assert (verdict["status"], verdict["workspace"]) == (401, None)
+    assert "delivered an ingress's write late" in verdict["message"]
+    assert len(bus.values_of("refused", intake=verdict["intake"])) == (kind in (Kind.PUBLISH, Kind.HANDOFF))
