@@ -2,7 +2,9 @@
 
 import asyncio
 import zlib
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -25,9 +27,10 @@ class TooLargeError(RefusalError):
 
 
 class Bodies:
-    def __init__(self, most_at_once: int, timeout: float) -> None:
+    def __init__(self, most_at_once: int, timeout: float, is_producer: Callable[[web.Request], bool]) -> None:
         self._readers = Budget(most_at_once, "bodies being read")
         self._timeout = timeout
+        self._is_producer = is_producer
 
     async def read(self, request: web.Request, limit: int, lease: Lease, patience: int = 1) -> bytes:
         """The decompressed body. Neither reads nor inflates much past `limit`. Raises RefusalError."""
@@ -42,18 +45,27 @@ class Bodies:
                     raise TooLargeError(limit, body)
                 lease.grow_to(len(body))
                 return body
-            with Lease(self._readers) as reader:
-                reader.grow_to(1)
-                if plain and (request.content_length or 0) > limit:
-                    raise TooLargeError(limit, await _first_bytes(request))
-                async with asyncio.timeout(self._timeout * patience):
+            async with asyncio.timeout(self._timeout * patience) as deadline:
+                with Lease(self._readers) as reader, ExitStack() as stack:
+                    reader.grow_to(1)
+                    if not self._is_producer(request):  # or anyone could fill the bounds with half-sent bodies
+                        for each in (reader, lease):
+                            stack.enter_context(each.giving_way(partial(_expire, deadline)))
+                    if plain and (request.content_length or 0) > limit:
+                        raise TooLargeError(limit, await _first_bytes(request))
                     return await _read(request, limit, lease, plain)
         except TimeoutError:
-            raise refusal("bus.overloaded", f"The body took over {self._timeout * patience:g} s to arrive.") from None
+            what = f"The body took over {self._timeout * patience:g} s to arrive, or its room was needed."
+            raise refusal("bus.overloaded", what) from None
         except zlib.error as error:
             raise refusal("request.invalid", f"The body is not valid {encoding}: {error}.") from None
         except _BROKEN:
             raise refusal("request.invalid", "The body broke off, or its chunks are malformed.") from None
+
+
+def _expire(deadline: asyncio.Timeout) -> None:
+    if not deadline.expired():
+        deadline.reschedule(0)
 
 
 async def _first_bytes(request: web.Request) -> bytes:

@@ -27,7 +27,7 @@ CHUNKS_IN_FLIGHT = 3
 _windows: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CHUNKS_IN_FLIGHT))
 _UNSENT = reply_of(0, refuse("bus.overloaded", "The bus fell behind, so this event was not sent."))
 
-_Event = tuple[int, msgspec.Raw, bytes | None]  # its place in the request, its bytes, its key
+_Event = tuple[int, msgspec.Raw, bytes | None, int | None]  # its place in the request, bytes, key and partition
 
 
 class BulkSender:
@@ -55,14 +55,15 @@ class BulkSender:
     async def _in_sending_order(self, events: Sequence[msgspec.Raw]) -> list[_Event]:
         """In runs of one partition, which keeps each story's order. A transaction pays for each partition."""
         limit, partitions = self._context.settings.max_message_bytes, self._context.bus.partitions
-        by_partition: defaultdict[int, list[_Event]] = defaultdict(list)
+        by_partition: defaultdict[int | None, list[_Event]] = defaultdict(list)
         for place, event in enumerate(events):
             if len(event) > limit:
                 record(self._context, self._request, too_large(limit), bytes(event), self._connection)
                 self._replies[place] = reply_of(0, too_large(limit))
             else:
                 key = skim_key(event)
-                by_partition[-1 if key is None else partition_of(key, partitions)].append((place, event, key))
+                home = None if key is None else partition_of(key, partitions)
+                by_partition[home].append((place, event, key, home))
             if place % 250 == 0:
                 await asyncio.sleep(0)
         runs = (
@@ -84,8 +85,10 @@ class BulkSender:
         """Sends the first of `events`, and more up to a bound in bytes or a failure."""
         who, traceparent = (self._connection.workspace, self._connection.client_id), traceparent_of(self._request)
         answers, size = {}, 0
-        for place, event, key in events:
-            answers[place] = self._context.bus.ask(Kind.PUBLISH, *who, bytes(event), key, traceparent, in_bulk=True)
+        for place, event, key, home in events:
+            answers[place] = self._context.bus.ask(
+                Kind.PUBLISH, *who, bytes(event), key, traceparent, partition=home, in_bulk=True
+            )
             self._stalled |= answers[place].done()
             if self._stalled or (size := size + len(event)) > CHUNK_BYTES:
                 break

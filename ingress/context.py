@@ -14,6 +14,7 @@ from ingress.limits import Budget, Lease, RateLimiter
 from ingress.refusals import RefusalLog
 from ingress.settings import IngressSettings
 from streams import topics
+from streams.clock import now_ms
 from streams.gateway.document import strip_bom
 from streams.gateway.verdict import refusal
 from streams.registry.identity import Identities
@@ -38,7 +39,7 @@ class Context:
         self.identities = Identities(self.registry, self.tokens)
         self.firewall = Firewall(settings.allow, settings.deny, settings.trusted_proxies)
         self.rates = RateLimiter()
-        self.bodies = Bodies(settings.max_waiting, settings.body_timeout_seconds)
+        self.bodies = Bodies(settings.max_waiting, settings.body_timeout_seconds, self._is_producer)
         self.message_bytes = Budget(settings.max_buffered_bytes, "bytes of messages")
         self.bulk_bytes = Budget(settings.max_bulk_bytes, "bytes of bulk requests")
         metrics.BUFFERED.labels("message").set_function(lambda: self.message_bytes.used)
@@ -55,6 +56,9 @@ class Context:
     def require_connected(self) -> None:
         if not self.connected:
             raise refusal("registry.unavailable", "The ingress has not yet loaded the connections from Kafka.")
+
+    def _is_producer(self, request: web.Request) -> bool:
+        return self.identities.known_producer(request.headers.get("Authorization"), now_ms()) is not None
 
     def exact_address(self, request: web.Request) -> str:
         return self.firewall.client(request.remote or "", request.headers.getall("X-Forwarded-For", ()))

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from streams.gateway.verdict import refusal
 
@@ -43,6 +44,7 @@ class Budget:
         self.limit = limit
         self.used = 0
         self.what = what
+        self.giving_way: dict[Lease, Callable[[], None]] = {}  # oldest first, each with how to stop its holder
 
 
 class Lease:
@@ -58,13 +60,30 @@ class Lease:
         """Raises RefusalError."""
         budget, more = self._budget, amount - self._held
         if more > 0:
-            if budget.used + more > budget.limit:
-                raise refusal("bus.overloaded", f"The ingress is at its limit of {budget.limit:,} {budget.what}.")
+            while budget.used + more > budget.limit:
+                oldest = next(iter(budget.giving_way), self)
+                if oldest is self:
+                    raise refusal("bus.overloaded", f"The ingress is at its limit of {budget.limit:,} {budget.what}.")
+                budget.giving_way.pop(oldest)()
+                oldest._release()
             budget.used += more
             self._held = amount
+
+    @contextmanager
+    def giving_way(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile, the oldest such lease is taken back when another needs the room, and its `stop` is called."""
+        self._budget.giving_way[self] = stop
+        try:
+            yield
+        finally:
+            self._budget.giving_way.pop(self, None)
+
+    def _release(self) -> None:
+        self._budget.used -= self._held
+        self._held = 0
 
     def __enter__(self) -> "Lease":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._budget.used -= self._held
+        self._release()

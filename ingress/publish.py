@@ -80,14 +80,13 @@ async def turn_away(
         body = error.start
     if isinstance(error, StandingError):
         connection = error.connection
-    limited = False
     if connection is None and error.refused.status_code in (400, 413):
         try:  # size comes before identity, but an auditor wants to know who it was
             connection = await access.producer(context, request)
             context.spend_rate(connection)
         except RefusalError:
-            limited = True
-    record(context, request, error.refused, body, None if limited else connection)
+            connection = None
+    record(context, request, error.refused, body, connection)
     metrics.verdicts(connection.workspace if connection else "", error.refused.status_code, error.refused.rule).inc()
     return refused_response(error.refused)
 

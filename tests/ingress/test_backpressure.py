@@ -82,11 +82,28 @@ def test_bulks_have_a_budget_of_their_own_which_a_broken_one_gives_back(sender):
 
 
 def test_only_so_many_bodies_are_read_at_once(sender, wires):
+    assert sender.publish(snapshot()).status_code == 202
     bodies = [encode(snapshot()) for _ in range(4)]
     slow = [wires(sender.ingress).start_publish(sender, len(body)).send(body[:10]) for body in bodies]
     wait_for_gauge(sender.ingress, "buffered_bytes", 40, kind="message")
     assert refusal(wires(sender.ingress).start_publish(sender, 500).answer()) == OVERLOADED
     assert [wire.send(body[10:]).answer().status_code for wire, body in zip(slow, bodies, strict=True)] == [202] * 4
+
+
+@pytest.mark.parametrize(("count", "sent"), [(4, 10), (2, 50_000)], ids=["all readers", "all bytes"])
+@pytest.mark.parametrize("path", ["/v1/jwt/messages", "/v1/oauth/token"])
+def test_strangers_half_sent_bodies_give_way_oldest_first(sender, wires, path, count, sent):
+    assert sender.publish(snapshot()).status_code == 202
+    head, strangers = f"POST {path} HTTP/1.1\r\nHost: bus\r\nContent-Length: {sent + 1}\r\n\r\n".encode(), []
+    for number in range(1, count + 1):
+        strangers.append(wires(sender.ingress).send(head + b" " * sent))
+        wait_for_gauge(sender.ingress, "buffered_bytes", number * sent, kind="message")
+    body = encode(snapshot())
+    newcomer = wires(sender.ingress).start_publish(sender, len(body)).send(body[:10])
+    assert strangers[0].answer().status_code == 503
+    assert newcomer.send(body[10:]).answer().status_code == 202
+    assert {wire.send(b" ").answer().status_code for wire in strangers[1:]} <= {400, 401}
+    wait_for_gauge(sender.ingress, "buffered_bytes", 0)
 
 
 @pytest.mark.parametrize("route", ["messages", "messages/bulk"])
