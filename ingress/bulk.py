@@ -1,5 +1,7 @@
 """The bulk route: reading many messages from one request, and answering for each."""
 
+from itertools import takewhile
+
 import msgspec
 from aiohttp import web
 
@@ -22,14 +24,18 @@ _OPENING = {
 }
 
 routes = web.RouteTableDef()
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class _Bulk(msgspec.Struct):
-    events: list[msgspec.Raw]
+    events: msgspec.Raw
 
 
-_decode = msgspec.json.Decoder(_Bulk).decode
+# Unlike a list, it skips what is beyond its fields: 32 MB of zeros would take a gigabyte.
+_Events = msgspec.defstruct(
+    "_Events", [(f"event_{place}", msgspec.Raw, msgspec.Raw()) for place in range(MAX_EVENTS + 1)], array_like=True
+)
+_decode_bulk = msgspec.json.Decoder(_Bulk).decode
+_decode_events = msgspec.json.Decoder(_Events).decode
 
 
 @routes.post("/v1/tenants/{tenant}/messages/bulk", name="bulk")
@@ -72,20 +78,26 @@ def _split_and_charge(context: Context, request: web.Request, connection: Connec
 
 
 def split(body: bytes) -> list[msgspec.Raw]:
-    """Each event's exact bytes. Raises RefusalError."""
+    """Each event's exact bytes. Time and memory go by the body's length, whatever it holds. Raises RefusalError."""
     try:
         if not body.isascii():
             body.decode()
-        events = _decode(body).events
+        listing = _decode_bulk(body).events
+        _check_surroundings(body, listing)
+        events = [*takewhile(len, msgspec.structs.astuple(_decode_events(listing)))]
     except msgspec.ValidationError:
-        if len(body) <= SMALL_BODY:  # broken JSON is the better explanation, where it is cheap to look for
-            document.read(body)
         raise refusal("request.invalid", f"{_SHAPE}.") from None
     except (ValueError, RecursionError) as error:
         raise document.not_json(body, error) from None
     if not 1 <= len(events) <= MAX_EVENTS:
-        raise refusal("request.invalid", f"{_SHAPE}, and has {len(events):,}.")
-    if len(body) - sum(map(len, events)) - (len(events) - 1) >= len(b'{"events":0,"events":[]}'):
-        # There is room for a repeated "events", which would drop the first list unseen.
-        document.read(body.replace(bytes(_members(body)["events"]), b"0", 1))
+        raise refusal("request.invalid", f"{_SHAPE}, and has {'more' if events else 'none'}.")
     return events
+
+
+def _check_surroundings(body: bytes, listing: msgspec.Raw) -> None:
+    """A repeated "events" would drop the first list unseen."""
+    if len(body) - len(listing) >= len(b'{"events":0,"events":}'):
+        rest = body.replace(listing, b"0", 1).strip()
+        if len(rest) > SMALL_BODY:
+            raise refusal("request.invalid", f"{_SHAPE}, once, and at most {SMALL_BODY:,} bytes of other members.")
+        document.read(rest)

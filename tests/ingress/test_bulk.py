@@ -69,6 +69,9 @@ def test_an_event_reaches_the_accepted_topic_with_its_exact_bytes(bus, client):
         pytest.param(b'{"events": [{"a": "\xf6"}]}', "message.not_json", id="Latin-1"),
         pytest.param(listing(b"[" * 100_000 + b"]" * 100_000), "message.not_json", id="deep"),
         pytest.param(b'{"events":0,"events":[0]}', "message.not_json", id="repeated"),
+        pytest.param(b'{"events":0,"events":"%b"}' % (b"x" * 70_000), "message.not_json", id="repeated and large"),
+        pytest.param(b'{"a":"%b","events":[{}]}' % (b"x" * 70_000), "request.invalid", id="large other members"),
+        pytest.param(listing(b"0," * 1_000_000 + b"0"), "request.invalid", id="a million"),
         pytest.param(rb'{"events":[{}],"\u0065vents":[{}]}', "message.not_json", id="repeated with an escape"),
     ],
 )
