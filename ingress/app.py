@@ -13,6 +13,7 @@ from ingress.door import door
 from ingress.listener import Listener
 from ingress.portal.mount import mount, start_indexing
 from ingress.settings import IngressSettings
+from ingress.shedding import Shedder
 from streams import logs, runtime
 from streams.gateway.verdict import RefusalError
 from streams.kafka import KafkaException
@@ -49,7 +50,7 @@ async def _serve(settings: IngressSettings) -> None:
     await runner.setup()
     try:
         try:
-            await Listener(runner, settings).start()
+            await Listener(runner, settings, Shedder(context)).start()
         except OSError as error:
             raise SetupError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
         while not context.connected and not stop.is_set():

@@ -101,7 +101,7 @@ class Bus:
         lane = self._lane_for(_BULK_FROM if in_bulk else len(self._waiting))
         deadline = time.monotonic() + self._settings.verdict_wait_seconds
         waiting = _Waiting(self._loop.create_future(), deadline, ticket, lane.sender)
-        if len(self._waiting) >= self._settings.max_waiting:
+        if self.room <= 0:
             waiting.fail("bus.overloaded", f"{len(self._waiting):,} messages are waiting for verdicts already.")
             return waiting.future
         if kind is Kind.PUBLISH and not in_bulk:
@@ -121,6 +121,11 @@ class Bus:
         else:
             self._waiting[ticket] = waiting
         return waiting.future
+
+    @property
+    def room(self) -> int:
+        """How many more messages may wait."""
+        return self._settings.max_waiting - len(self._waiting)
 
     @property
     def serving_singles(self) -> bool:

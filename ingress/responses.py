@@ -25,3 +25,16 @@ def reply_response(reply: Reply) -> web.Response:
 
 def refused_response(refused: Refused, *, dry_run: bool = False) -> web.Response:
     return reply_response(reply_of(0, refused, dry_run=dry_run))
+
+
+def raw_response(refused: Refused, *, close: bool) -> bytes:
+    """For writing straight to a socket."""
+    body = encode(refused)
+    lines = [
+        f"HTTP/1.1 {refused.status_code} {refused.error}",
+        "Content-Type: application/json",
+        f"Content-Length: {len(body)}",
+        *(["Connection: close"] if close else []),
+        *([f"Retry-After: {refused.retry_after}"] if refused.retry_after else []),
+    ]
+    return "\r\n".join(lines).encode() + b"\r\n\r\n" + body

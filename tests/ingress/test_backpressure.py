@@ -1,5 +1,7 @@
 """The bounds on what an ingress holds. Requests are kept waiting by pausing the worker, or by sending half."""
 
+import socket
+import struct
 from contextlib import ExitStack
 
 import pytest
@@ -57,6 +59,41 @@ def test_past_the_waiting_bound_comes_503_and_those_waiting_get_their_verdicts(t
     assert [wire.answer().status_code for wire in waiting] == [202] * 4
     assert sender.publish(late).status_code == 202
     until(lambda: tight.values_of("refused", message_id=late["message_id"], status=503), "the refusal's record")
+
+
+def test_a_flood_is_turned_away_unread_and_its_connection_still_works(tight, sender, wires):
+    bodies, late, answers = [encode(snapshot()) for _ in range(4)], encode(snapshot()), []
+    request, flood = publish_head(sender, len(late), "messages") + late, wires(sender.ingress)
+    before = sender.ingress.metric("somgate_ingress_verdicts_total", rule="bus.overloaded")
+
+    def many_unread():
+        answers.append(flood.send(request).answer())
+        return sum(b"unread" in each.content for each in answers) > 100
+
+    with paused(tight.workers[0].process):
+        waiting = [wires(sender.ingress).start_publish(sender, len(body)).send(body) for body in bodies]
+        wait_for_gauge(sender.ingress, "waiting", 4)
+        until(many_unread, "the flood to be shed", 20, pause=0)
+        assert flood.send(HEALTH).answer().status_code == 200
+        answers.append(flood.send(request[:-10]).send(request[-10:]).answer())
+    assert {(*refusal(each), each.headers["Retry-After"], each.json()["error"]) for each in answers} == {
+        (*OVERLOADED, "1", "SERVICE_UNAVAILABLE")
+    }
+    assert sender.ingress.metric("somgate_ingress_verdicts_total", rule="bus.overloaded") == before + len(answers)
+    assert [wire.answer().status_code for wire in waiting] == [202] * 4
+    assert flood.send(request).answer().status_code == 202
+    until(lambda: tight.values_of("refused", status=503, producer=None), "a sample of the flood")
+
+
+def test_a_crowd_that_connects_at_once_is_served_although_some_have_left(sender, wires):
+    with paused(sender.ingress.process):
+        crowd = [wires(sender.ingress).send(HEALTH) for _ in range(300)]
+        for wire in crowd[::2]:
+            wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            wire.socket.close()
+    assert {wire.answer().status_code for wire in crowd[1::2]} == {200}
+    until(lambda: sender.ingress.metric("somgate_ingress_connections") <= 151, "the reset connections to go")
+    assert '"level": "error"' not in sender.ingress.log.read_text()
 
 
 def test_bytes_are_held_until_the_verdict_and_bounded(tight, sender, wires):
