@@ -17,6 +17,8 @@ _CONFIG = {
     "auto.offset.reset": "error",
     "fetch.wait.max.ms": 100,
     "queued.min.messages": 10_000,
+    "fetch.max.bytes": 1 << 20,  # compressed, and a changelog compresses well
+    "max.partition.fetch.bytes": 128 << 10,
 }
 
 
