@@ -10,6 +10,7 @@ from streams import kafka
 from streams.settings import KafkaSettings
 from streams.topics import Topics
 from tests.harness import SOMGATE, Bus, environment, story_on, until
+from tests.ingress.portal.desk import indexed
 from tests.messages import snapshot
 from tests.streams.secured_kafka import PASSWORD, SecuredKafka
 
@@ -33,7 +34,7 @@ def secured(broker, tmp_path_factory):
     """Four workers with a partition each, and each logged in another way."""
     with Bus(None, tmp_path_factory.mktemp("secured-bus"), topic_prefix="som.", **broker.login(*LOGINS[0])) as bus:
         broker.revoke("somgate", "the first start")
-        roles = [bus.add_worker(**broker.login(*login)) for login in LOGINS] + [bus.add_ingress()]
+        roles = [bus.add_worker(**broker.login(*login)) for login in LOGINS] + [bus.add_ingress(portal_index=True)]
         for role in roles:
             role.start()
         bus.wait_for_balance()
@@ -93,6 +94,14 @@ def test_refusals_and_hand_offs_reach_their_topics(secured):
     path = f"/v1/tenants/{client.workspace}/stories/{message['payload']['story_id']}/handoff"
     assert secured.admin("POST", path, json={"owner": "demo-mam"}).status_code == 200
     until(lambda: len(secured.values_of("refused", workspace=client.workspace)) == 2, "both refusals")
+
+
+def test_the_portal_indexes_and_fetches_a_refusal(secured):
+    client = secured.connect()
+    auditor = secured.connect(client.workspace, role="auditor")
+    assert client.publish(b"[unfinished").status_code == 400
+    (refusal,) = indexed(auditor, "refusals", 1)
+    assert auditor.request("GET", f"records/{refusal['id']}").json()["body"] == "[unfinished"
 
 
 @pytest.mark.parametrize("login", LOGINS, ids=str)
