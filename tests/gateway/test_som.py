@@ -212,7 +212,7 @@ def test_a_repeat_is_found_among_5000_tags(send):
 
 def test_tags_that_are_all_the_same_as_doubles_do_not_stall_the_check_for_repeats(send):
     """jsonschema-rs would compare each pair, for far longer than any test may run."""
-    numbers = b",".join(b"%de400" % index for index in range(20_000))
+    numbers = b",".join(b"%de-400" % index for index in range(20_000))
     verdict = send(encode(snapshot(tags=["N"])).replace(b'"N"', numbers))
     assert set(rules(verdict)) == {"story-context.type"}
 
