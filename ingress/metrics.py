@@ -4,6 +4,7 @@ from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from streams.gateway.verdict import Refused
 from streams.metrics import LATENCY_BUCKETS
 
 REGISTRY = CollectorRegistry()
@@ -35,3 +36,9 @@ BUFFERED = Gauge("somgate_ingress_buffered_bytes", "Request bodies held in memor
 @cache
 def verdicts(workspace: str, status: int, rule: str) -> Counter:
     return _VERDICTS.labels(workspace, status, rule)
+
+
+def counted(refused: Refused) -> Refused:
+    """For a refusal that belongs to no workspace."""
+    verdicts("", refused.status_code, refused.rule).inc()
+    return refused

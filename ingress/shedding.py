@@ -28,6 +28,5 @@ class Shedder:
         """When there is no room: the whole HTTP response, or None for a request that should be routed."""
         if method != "POST" or not path.endswith("/messages") or not self._routed.wait("", ROUTED_PER_SECOND):
             return None
-        metrics.verdicts("", _REFUSED.status_code, _REFUSED.rule).inc()
-        self._context.refusals.record(_REFUSED, Arrival("http", now_ms()), None)
+        self._context.refusals.record(metrics.counted(_REFUSED), Arrival("http", now_ms()), None)
         return _ANSWER
