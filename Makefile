@@ -8,9 +8,10 @@ run: $(VENV)/.run
 	$(BIN)/somgate up --demo $(ARGS)
 
 # Tests start hundreds of processes, which should not each compile the source.
+# Reordering would leave the files with few, long tests to the end.
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q somgate ingress streams schemas
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -60,7 +60,7 @@ def test_an_absent_broker_is_named():
 
 def test_a_broker_that_is_down_still_gets_replicas_and_too_few_are_reported(nodes, caplog):
     def replicas(prefix, **more):
-        intake = topics.ensure(KafkaSettings(kafka=first.address, topic_prefix=prefix, **more)).topics.intake
+        intake = topics.ensure(KafkaSettings(kafka=first.address, topic_prefix=prefix, partitions=1, **more)).topics.intake
         return {len(each.replicas) for each in admin.list_topics(intake, 20).topics[intake].partitions.values()}
 
     def living_brokers():
@@ -68,16 +68,17 @@ def test_a_broker_that_is_down_still_gets_replicas_and_too_few_are_reported(node
 
     first, second = nodes("broker,controller"), nodes("broker")
     first.start()
-    admin = kafka.admin(KafkaSettings(kafka=first.address))
-    assert replicas("early.") == {1}
-    assert "too few replicas" not in caplog.text
-
     second.start()
-    until(lambda: living_brokers() == 2, "the second broker")
+    first.wait()
+    admin = kafka.admin(KafkaSettings(kafka=first.address))
+    until(lambda: living_brokers() == 2, "both brokers")
+    assert replicas("early.", replication=1) == {1}
+    assert "too few replicas" not in caplog.text
     assert replicas("early.") == {1}
     assert "too few replicas" in caplog.text
 
     second.process.kill()
     until(lambda: living_brokers() == 1, "the second broker to be missed")
     assert replicas("late.") == {2}
-    assert replicas("chosen.", replication=1) == {1}
+    with pytest.raises(SetupError, match="replication factor of 3"):
+        topics.ensure(KafkaSettings(kafka=first.address, replication=3), patience=0)
