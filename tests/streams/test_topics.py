@@ -60,7 +60,8 @@ def test_an_absent_broker_is_named():
 
 def test_a_broker_that_is_down_still_gets_replicas_and_too_few_are_reported(nodes, caplog):
     def replicas(prefix, **more):
-        intake = topics.ensure(KafkaSettings(kafka=first.address, topic_prefix=prefix, partitions=1, **more)).topics.intake
+        settings = KafkaSettings(kafka=first.address, topic_prefix=prefix, partitions=1, **more)
+        intake = topics.ensure(settings).topics.intake
         return {len(each.replicas) for each in admin.list_topics(intake, 20).topics[intake].partitions.values()}
 
     def living_brokers():
