@@ -27,18 +27,34 @@ class _LimitError(Exception):
     pass
 
 
-def _exact_number(huge_numbers: Iterator[int], text: str) -> float | Decimal:
+class _HugeNumberError(Exception):
+    pass
+
+
+def _exact_number(text: str, huge_numbers: Iterator[int] | None = None) -> float | Decimal:
     if len(text) <= _EXACT_AS_FLOAT and "e" not in text and "E" not in text:
         return float(text)
     if len(text) > MAX_FRACTION_DIGITS:
         raise _LimitError(f"the number {quote(text)} passes the limit of {MAX_FRACTION_DIGITS} characters")
     if abs(exponent := int(text.lower().partition("e")[2] or 0)) > MAX_EXPONENT:
         raise _LimitError(f"the exponent of {quote(text)} passes the limit of {MAX_EXPONENT}")
-    if exponent > HUGE_EXPONENT and next(huge_numbers) > MAX_HUGE_NUMBERS:
+    if exponent <= HUGE_EXPONENT:
+        return Decimal(text)
+    if huge_numbers is None:
+        raise _HugeNumberError
+    if next(huge_numbers) > MAX_HUGE_NUMBERS:
         raise _LimitError(f"the numbers with an exponent above {HUGE_EXPONENT} pass the limit of {MAX_HUGE_NUMBERS}")
     return Decimal(text)
 
 
+def _decode(body: bytes) -> Any:
+    try:
+        return _decode_usual(body)
+    except _HugeNumberError:  # counting takes a decoder of its own, which is too slow for every message
+        return msgspec.json.Decoder(float_hook=partial(_exact_number, huge_numbers=count(1))).decode(body)
+
+
+_decode_usual = msgspec.json.Decoder(float_hook=_exact_number).decode
 _write_canonical = canonical.json.to_string
 
 
@@ -52,7 +68,7 @@ def read(body: bytes) -> tuple[Any, bytes]:
     Digests are stored, so the canonical form must never change. Raises RefusalError.
     """
     try:
-        value = msgspec.json.Decoder(float_hook=partial(_exact_number, count(1))).decode(body)
+        value = _decode(body)
         text = _write_canonical(_with_lower_id(value)).encode()
         # A repeated key costs the value a member, and so its canonical form a colon. Only an
         # escaped colon could make up for that. This takes a third of the time of a full check.
