@@ -177,7 +177,12 @@ def test_a_large_body_in_one_write_with_its_head_is_not_taken_for_headers(regula
 def test_a_full_ingress_turns_newcomers_away_until_it_can_drop_an_idle_connection(bus, regular, tmp_path, wires):
     with extra_ingress(bus, tmp_path, max_connections=2, **PATIENT) as ingress:
         body = encode(snapshot())
-        busy = [wires(ingress).start_publish(regular, len(body)) for _ in range(2)]
+
+        def admitted_with_half_a_publish():
+            wire = wires(ingress).send(HEALTH + publish_head(regular, len(body), "messages"))
+            return wire.answer().status_code == 200 and wire
+
+        busy = [until(admitted_with_half_a_publish, "a free connection") for _ in range(2)]
         answer = wires(ingress).send(HEALTH).answer()
         assert refusal(answer) == OVERLOADED
         assert answer.headers["Retry-After"] == "1"

@@ -165,7 +165,7 @@ def test_an_admin_signs_in_by_keyboard_hands_off_and_manages_connections(page, b
     press(dialog, "Create")
     secret = page.get_by_label("Secret", exact=True).input_value()
     press(page.get_by_role("dialog", name="The secret"), "Close")
-    expect(dialog).to_have_count(0)
+    expect(page.locator("dialog")).to_have_count(0)  # by tag: a closed one loses its role before it is removed
     assert re.fullmatch(r"[\w-]{40,}", secret)
     assert secret not in page.content()
 
