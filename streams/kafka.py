@@ -95,7 +95,9 @@ def transactional(settings: KafkaSettings, transactional_id: str, config: dict[s
     }
     client = producer(settings, defaults | (config or {}))
     # With no broker connected yet, librdkafka would wait half a second before it looks for the coordinator.
-    client.list_topics(f"{settings.topic_prefix}admin", TIMEOUT)
+    # The first answer can come over the bootstrap connection, which is then closed.
+    for _ in range(2):
+        client.list_topics(f"{settings.topic_prefix}admin", TIMEOUT)
     client.init_transactions(TIMEOUT)
     return client
 

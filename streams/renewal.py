@@ -7,7 +7,7 @@ does no harm. So these do not try to tell the two apart.
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -51,6 +51,9 @@ class Reader:
         self._heard_at = time.monotonic()
 
     def assign(self, places: list[TopicPartition]) -> None:
+        for topic in {place.topic for place in places if place.offset < 0}:
+            with suppress(KafkaException):  # without a known leader, finding a partition's start takes half a second
+                self.client.list_topics(topic, _ANSWER_SECONDS)
         self.client.assign(places)
         self._starts = _offsets_of(places)
         self._heard_at = time.monotonic()
