@@ -30,7 +30,7 @@ x-worker: &worker
 
 services:
   kafka:
-    image: apache/kafka:4.0.2 # see "Kafka version" in docs/commands.md before raising it
+    image: apache/kafka:4.0.2 # see "Kafka version" in docs/clusters.md before raising it
     restart: unless-stopped
     stop_grace_period: 30s
     ports: ["127.0.0.1:9092:9092"] # it has no authentication, so only this host may reach it

@@ -20,6 +20,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
+from streams.kafka_security import librdkafka_options
 from streams.renewal import Admin, Reader, Sender
 from streams.settings import KafkaSettings
 
@@ -43,24 +44,14 @@ _log = logging.getLogger("librdkafka")
 
 
 def client_config(settings: KafkaSettings) -> dict[str, Any]:
-    optional = {
-        "ssl.ca.location": settings.kafka_ca_file or ("probe" if settings.kafka_tls else None),
-        "ssl.certificate.location": settings.kafka_cert_file,
-        "ssl.key.location": settings.kafka_key_file,
-        "sasl.mechanism": settings.kafka_sasl_mechanism,
-        "sasl.username": settings.kafka_username,
-        "sasl.password": settings.kafka_password and settings.kafka_password.get_secret_value(),
-    }
     return {
-        "bootstrap.servers": settings.kafka,
-        "security.protocol": settings.kafka_protocol,
+        **librdkafka_options(settings),
         "client.id": "somgate",
         "socket.nagle.disable": True,
         "reconnect.backoff.max.ms": 500,
         "enable.metrics.push": False,
         "logger": _log,
         "log_level": 3,
-        **{name: str(value) for name, value in optional.items() if value},
     }
 
 

@@ -45,6 +45,9 @@ class KafkaSettings(BaseSettings):
     )
     replication: int | None = Field(None, ge=1, description="Replicas of new topics. Unset: one per broker, up to 3.")
     max_message_bytes: int = Field(DEFAULT_MAX_BYTES, ge=1, le=8_000_000, description="The size limit of a message.")
+    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = Field(
+        "none", description="The codec of what workers write: none, gzip, snappy, lz4 or zstd. Consumers must have it."
+    )
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = Field("INFO", description="DEBUG logs each verdict.")
 
     @model_validator(mode="after")
@@ -89,6 +92,7 @@ class BusSettings(KafkaSettings):
     schema_dir: Path | None = Field(None, description="Another schema pack, as <family>.schema.json files.")
     data_dir: Path = Field(Path("somgate-data"), description="This process's own folder.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
+    confirm: str | None = Field(None, description="Accepts a lost topic or a new key. The error gives the value.")
 
     @field_validator("signing_key")
     @classmethod

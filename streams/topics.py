@@ -2,41 +2,21 @@
 
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from confluent_kafka import TopicCollection
 from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
-from streams import kafka
-from streams.gateway.stages import DAY_MS
+from streams import kafka, topic_specs
 from streams.kafka import Admin, AdminClient, KafkaError, KafkaException
 from streams.logs import fields, log
 from streams.settings import KafkaSettings, SetupError
+from streams.topic_specs import DEFAULT_PARTITIONS, USUAL_REPLICAS, Spec, Topics
 
-DEFAULT_PARTITIONS = 8
-_USUAL_REPLICAS = 3
-_HOUR_MS = 3_600_000
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 
 
 class UnreachableError(SetupError):
     """Kafka did not answer in time."""
-
-
-class Topics(NamedTuple):
-    intake: str
-    accepted: str
-    refused: str
-    verdicts: str
-    admin: str
-    registry: str
-    changelog: str
-    claims: str
-    replies: str
-
-    @classmethod
-    def of(cls, settings: KafkaSettings) -> "Topics":
-        return cls(*(settings.topic_prefix + name for name in cls._fields))
 
 
 @dataclass(frozen=True)
@@ -49,34 +29,6 @@ class Layout:
     intake_id: str
     changelog_id: str  # differs between clusters too
     tombstone_ms: int
-
-
-class _Spec(NamedTuple):
-    partitions: int
-    needed: dict[str, str]  # checked at every start
-    initial: dict[str, int]  # the operator may change these
-    exact: bool = False  # the partition count is needed too
-
-
-def _specs(topics: Topics, partitions: int) -> dict[str, _Spec]:
-    delete, compact = {"cleanup.policy": "delete"}, {"cleanup.policy": "compact"}
-    few = -(-partitions // 8)  # each partition that a transaction touches costs a request and a marker
-    brief = {"retention.ms": _HOUR_MS, "segment.ms": _HOUR_MS, "segment.bytes": 128 << 20}
-    return {
-        topics.intake: _Spec(
-            partitions, delete | {"message.timestamp.type": "LogAppendTime"}, {"retention.ms": 7 * DAY_MS}, True
-        ),
-        topics.accepted: _Spec(partitions, delete, {"retention.ms": 30 * DAY_MS}, True),
-        topics.refused: _Spec(few, delete, {"retention.ms": 30 * DAY_MS}),
-        topics.verdicts: _Spec(few, delete, {"retention.ms": 7 * DAY_MS}),
-        topics.admin: _Spec(1, delete, {"retention.ms": -1}),
-        topics.registry: _Spec(1, compact, {}, True),
-        topics.changelog: _Spec(
-            partitions, compact, {"delete.retention.ms": 7 * DAY_MS, "segment.bytes": 64 << 20}, True
-        ),
-        topics.claims: _Spec(1, delete, brief, True),
-        topics.replies: _Spec(partitions, delete, brief),
-    }
 
 
 def ensure(settings: KafkaSettings, patience: float = 60) -> Layout:
@@ -103,7 +55,7 @@ def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
     cluster = client.list_topics(timeout=2)
     existing = cluster.topics.get(topics.intake)
     partitions = settings.partitions or (len(existing.partitions) if existing else 0) or DEFAULT_PARTITIONS
-    specs = _specs(topics, partitions)
+    specs = topic_specs.specs(topics, partitions)
     if missing := {name: spec for name, spec in specs.items() if name not in cluster.topics}:
         _create(client, settings, missing)
 
@@ -113,7 +65,7 @@ def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
     configs = {asked.name: {k: v.value for k, v in answer.result().items()} for asked, answer in answers.items()}
     for name, spec in specs.items():
         _check(name, spec, len(found[name].partitions), configs[name], settings.max_record_bytes)
-    wanted = settings.replication or min(_USUAL_REPLICAS, len(cluster.brokers))
+    wanted = settings.replication or min(USUAL_REPLICAS, len(cluster.brokers))
     if thin := [name for name, topic in found.items() if any(len(p.replicas) < wanted for p in topic.partitions)]:
         log.warning("Topics have too few replicas", extra=fields(topics=thin, wanted=wanted))
     return Layout(
@@ -126,22 +78,12 @@ def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
     )
 
 
-def _create(client: AdminClient, settings: KafkaSettings, specs: dict[str, _Spec]) -> None:
+def _create(client: AdminClient, settings: KafkaSettings, specs: dict[str, Spec]) -> None:
     """Only the controller counts brokers that are down for the moment, so ask it for the most replicas first."""
-    most, least = settings.replication or _USUAL_REPLICAS, settings.replication or 1
+    most, least = settings.replication or USUAL_REPLICAS, settings.replication or 1
     for replicas in range(most, least - 1, -1):
-        common = {
-            "max.message.bytes": settings.max_record_bytes,
-            "min.insync.replicas": replicas // 2 + 1 if replicas > 2 else 1,
-            "unclean.leader.election.enable": "false",
-        }
         new = [
-            NewTopic(
-                name,
-                spec.partitions,
-                replicas,
-                config={k: str(v) for k, v in (common | spec.initial).items()} | spec.needed,
-            )
+            NewTopic(name, spec.partitions, replicas, config=spec.config(settings, replicas))
             for name, spec in specs.items()
         ]
         failures = (created.exception() for created in client.create_topics(new, operation_timeout=10).values())
@@ -160,7 +102,7 @@ def replaced(admin: Admin, layout: Layout) -> list[str]:
         return [name for name, answer in described.items() if str(answer.result().topic_id) != ids[name]]
 
 
-def _check(name: str, spec: _Spec, partitions: int, config: dict[str, str], record_bytes: int) -> None:
+def _check(name: str, spec: Spec, partitions: int, config: dict[str, str], record_bytes: int) -> None:
     if spec.exact and partitions != spec.partitions:
         raise SetupError(f"The topic {name} has {partitions} partitions, and must have {spec.partitions}.")
     for setting, value in spec.needed.items():

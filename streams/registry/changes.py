@@ -18,7 +18,7 @@ from streams.records import admin_record
 from streams.registry.model import Connection, Workspace, hash_secret, in_words
 from streams.registry.oidc import is_safe_url
 from streams.registry.view import Registry
-from streams.topics import Topics
+from streams.topic_specs import Topics
 
 CHALLENGE_MS = 3_600_000
 GRANT_FIELDS = frozenset({"name", "system_ids", "message_types", "daily_quota", "rate_limit"})

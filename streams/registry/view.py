@@ -10,7 +10,7 @@ from streams.kafka import KafkaError, KafkaException, Message
 from streams.logs import fields, log
 from streams.registry.model import Connection, Entry, Principal, Workspace, decode_entry
 from streams.settings import KafkaSettings
-from streams.topics import Topics
+from streams.topic_specs import Topics
 
 
 class Registry:

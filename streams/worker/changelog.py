@@ -8,7 +8,7 @@ from streams import kafka
 from streams.kafka import TIMEOUT, Producer
 from streams.logs import fields, log
 from streams.settings import KafkaSettings
-from streams.topics import Topics
+from streams.topic_specs import Topics
 from streams.worker.batch import Output
 from streams.worker.store import Changes
 

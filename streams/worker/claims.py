@@ -19,7 +19,7 @@ from streams import kafka
 from streams.logs import exit_now, fields, log
 from streams.runtime import resolve
 from streams.settings import KafkaSettings
-from streams.topics import Topics
+from streams.topic_specs import Topics
 from streams.worker.replica import Replica
 
 PATIENCE = 2.0  # seconds, for a rival's commit

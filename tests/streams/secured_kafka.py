@@ -1,4 +1,4 @@
-"""A broker with TLS, SASL and ACLs, and the ACLs that docs/security.md lists."""
+"""A broker with TLS, SASL and ACLs, and the ACLs that docs/clusters.md lists."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -24,7 +24,7 @@ from tests.harness import until
 
 PASSWORD = "correct-horse-battery"
 USERS = ("somgate", "ncs", "archive", "stranger")
-_DOC = Path(__file__).parents[2] / "docs" / "security.md"
+_DOC = Path(__file__).parents[2] / "docs" / "clusters.md"
 _ROW = re.compile(r"^\| `(\w+)` \| (.+) \| (.+) \| `(.+)` \| (prefixed|literal) \| (.+) \|$", re.MULTILINE)
 _RESOURCES = {
     "topic": ResourceType.TOPIC,

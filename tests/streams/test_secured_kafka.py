@@ -1,4 +1,4 @@
-"""A bus on a broker with TLS, SASL and exactly the ACLs of docs/security.md."""
+"""A bus on a broker with TLS, SASL and exactly the ACLs of docs/clusters.md."""
 
 import json
 import subprocess
@@ -8,7 +8,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from streams import kafka
 from streams.settings import KafkaSettings
-from streams.topics import Topics
+from streams.topic_specs import Topics
 from tests.harness import SOMGATE, Bus, environment, story_on, until
 from tests.ingress.portal.desk import indexed
 from tests.messages import snapshot

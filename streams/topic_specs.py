@@ -1,0 +1,80 @@
+"""The bus's topics: their names, and the settings that they are made with and must keep."""
+
+from typing import NamedTuple
+
+from streams.gateway.stages import DAY_MS
+from streams.settings import KafkaSettings
+
+DEFAULT_PARTITIONS = 8
+USUAL_REPLICAS = 3
+_HOUR_MS = 3_600_000
+
+
+class Topics(NamedTuple):
+    intake: str
+    accepted: str
+    refused: str
+    verdicts: str
+    admin: str
+    registry: str
+    changelog: str
+    claims: str
+    replies: str
+
+    @classmethod
+    def of(cls, settings: KafkaSettings) -> "Topics":
+        return cls(*(settings.topic_prefix + name for name in cls._fields))
+
+    @property
+    def scratch(self) -> tuple[str, ...]:
+        """Those whose records matter only for seconds, so that they can be made again."""
+        return self.claims, self.replies
+
+    @property
+    def lasting(self) -> tuple[str, ...]:
+        return tuple(name for name in self if name not in self.scratch)
+
+
+class Spec(NamedTuple):
+    partitions: int
+    needed: dict[str, str]  # checked at every start
+    initial: dict[str, int]  # the operator may change these
+    exact: bool = False  # a new bus needs this partition count too
+
+    def config(self, settings: KafkaSettings, replicas: int) -> dict[str, str]:
+        """What the topic is created with."""
+        common = {
+            "max.message.bytes": settings.max_record_bytes,
+            "min.insync.replicas": replicas // 2 + 1 if replicas > 2 else 1,
+            "unclean.leader.election.enable": "false",
+        }
+        return {name: str(value) for name, value in (common | self.initial).items()} | self.needed
+
+
+def specs(topics: Topics, partitions: int) -> dict[str, Spec]:
+    delete, compact = {"cleanup.policy": "delete"}, {"cleanup.policy": "compact"}
+    few = -(-partitions // 8)  # each partition that a transaction touches costs a request and a marker
+    brief = {"retention.ms": _HOUR_MS, "segment.ms": _HOUR_MS, "segment.bytes": 128 << 20}
+    return {
+        topics.intake: Spec(
+            partitions, delete | {"message.timestamp.type": "LogAppendTime"}, {"retention.ms": 7 * DAY_MS}, True
+        ),
+        topics.accepted: Spec(partitions, delete, {"retention.ms": 30 * DAY_MS}, True),
+        topics.refused: Spec(few, delete, {"retention.ms": 30 * DAY_MS}),
+        topics.verdicts: Spec(few, delete, {"retention.ms": 7 * DAY_MS}),
+        topics.admin: Spec(1, delete, {"retention.ms": -1}),
+        topics.registry: Spec(1, compact, {}, True),
+        topics.changelog: Spec(
+            partitions, compact, {"delete.retention.ms": 7 * DAY_MS, "segment.bytes": 64 << 20}, True
+        ),
+        topics.claims: Spec(1, delete, brief, True),
+        topics.replies: Spec(partitions, delete, brief),
+    }
+
+
+def alter_command(settings: KafkaSettings, topic: str, setting: str, value: object) -> str:
+    """The call of Kafka's own tool that changes one setting."""
+    return (
+        f"kafka-configs.sh --bootstrap-server {settings.kafka} --alter --entity-type topics --entity-name {topic} "
+        f"--add-config {setting}={value}"
+    )
