@@ -93,24 +93,27 @@ class Bus:
         key: bytes | None,
         traceparent: str | None = None,
         *,
+        tracestate: str | None = None,
         partition: int | None = None,
+        bulk: int = 0,
         in_bulk: bool = False,
     ) -> asyncio.Future[Reply]:
-        """Always resolves within the wait, with a 503 at worst. A bulk's messages keep their order."""
+        """Always resolves within the wait, with a 503 at worst. Messages with one `bulk` number keep their order."""
         self._ticket = ticket = self._ticket + 1
-        lane = self._lane_for(_BULK_FROM if in_bulk else len(self._waiting))
+        lane = self._lane_for(_BULK_FROM if bulk or in_bulk else len(self._waiting))
         deadline = time.monotonic() + self._settings.verdict_wait_seconds
         waiting = _Waiting(self._loop.create_future(), deadline, ticket, lane.sender)
         if self.room <= 0:
             waiting.fail("bus.overloaded", f"{len(self._waiting):,} messages are waiting for verdicts already.")
             return waiting.future
-        if kind is Kind.PUBLISH and not in_bulk:
+        if kind is Kind.PUBLISH and not (bulk or in_bulk):
             self._last_single = time.monotonic()
         if partition is None:
             partition = ticket % self.partitions if key is None else partition_of(key, self.partitions)
         attestation = Attestation(
             kind, partition, lane.name, ticket, now_ms(), workspace, producer, traceparent, self._reply_to, ticket
         )
+        attestation.tracestate, attestation.bulk = tracestate, bulk
         headers = [(HEADER, self._notary.sign(attestation, body))]
         try:
             lane.sender.client.produce(self._intake, body, key, partition, waiting.delivered, headers=headers)

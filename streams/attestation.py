@@ -44,6 +44,8 @@ class Attestation(msgspec.Struct, array_like=True, gc=False):
     ticket: int = 0  # the ingress's name for the waiting request
     request_id: bytes | None = None
     origin: tuple[str, int] | None = None  # a forward's first intake position and append time
+    tracestate: str | None = None
+    bulk: int = 0  # the sender's number for the bulk request that it is part of
 
     @property
     def via(self) -> Literal["http", "kafka"]:

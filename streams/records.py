@@ -16,6 +16,9 @@ OVERSIZED_EXCERPT = 4096
 _MAX_LABEL = 1024
 _MAX_REPLY_PACK = 400_000
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACESTATE_MEMBER = re.compile(r"[a-z0-9][a-z0-9_*/@-]{0,255}=[\x20-\x2b\x2d-\x3c\x3e-\x7e]{1,256}")
+_MAX_TRACESTATE_MEMBERS = 32
+_MAX_TRACESTATE = 32_768
 
 Headers = list[tuple[str, str | bytes | None]]
 encode = msgspec.json.Encoder().encode
@@ -30,11 +33,21 @@ class Arrival(msgspec.Struct, gc=False):
     traceparent: str | None = None
     workspace: str | None = None
     producer: str | None = None
+    tracestate: str | None = None
 
 
 def traceparent_in(value: str | None) -> str | None:
     """W3C Trace Context says to ignore a malformed one."""
     return value if value and _TRACEPARENT.fullmatch(value) else None
+
+
+def tracestate_in(value: str | None) -> str | None:
+    """Without empty members, or None if it is malformed. It means something only beside a valid traceparent."""
+    if not value or len(value) > _MAX_TRACESTATE:
+        return None
+    members = [member for each in value.split(",") if (member := each.strip(" \t"))]
+    well_formed = 0 < len(members) <= _MAX_TRACESTATE_MEMBERS and all(map(_TRACESTATE_MEMBER.fullmatch, members))
+    return ",".join(members) if well_formed else None
 
 
 def accepted_headers(message: Candidate, verdict: Accepted, arrival: Arrival) -> Headers:
@@ -51,6 +64,8 @@ def accepted_headers(message: Candidate, verdict: Accepted, arrival: Arrival) ->
         headers.append(("tolerated", encode(verdict.tolerated)))
     if arrival.traceparent:
         headers.append(("traceparent", arrival.traceparent))
+    if arrival.tracestate:
+        headers.append(("tracestate", arrival.tracestate))
     return headers
 
 
@@ -66,7 +81,8 @@ def refusal_record(
             body, encoding = kept[: error.start].decode(), "utf-8"
         else:
             body, encoding = base64.b64encode(kept).decode(), "base64"
-    optional = {"truncated": refused.truncated, "attempts": attempts, "traceparent": arrival.traceparent}
+    trace = {"traceparent": arrival.traceparent, "tracestate": arrival.tracestate}
+    optional = {"truncated": refused.truncated, "attempts": attempts, **trace}
     return encode(
         {
             "version": FORMAT,

@@ -11,13 +11,13 @@ from streams.gateway.stages import Candidate, Gateway, Labels, Rejected, labels_
 from streams.gateway.terms import Terms
 from streams.gateway.verdict import RefusalError, Refused, refusal, refuse
 from streams.logs import fields, log
-from streams.records import Arrival, traceparent_in
+from streams.records import Arrival, traceparent_in, tracestate_in
 from streams.registry.identity import Identities, StandingError, require_standing
 from streams.registry.view import Registry
 
 # Verdicts that a newer registry entry could change.
 _ON_GRANTS = {"producer.system_id_not_allowed", "producer.message_type_not_allowed", "message_type.unknown"}
-_OUR_HEADERS = {HEADER, "authorization", "request-id", "traceparent"}
+_OUR_HEADERS = {HEADER, "authorization", "request-id", "traceparent", "tracestate"}
 
 
 class Request(msgspec.Struct, gc=False):
@@ -64,6 +64,8 @@ class Admission:
         arrival = Arrival("kafka", at, f"{partition}:{offset}")
         if traceparent := headers.get("traceparent"):
             arrival.traceparent = traceparent_in(traceparent.decode("latin-1"))
+            if arrival.traceparent and (tracestate := headers.get("tracestate")):
+                arrival.tracestate = tracestate_in(tracestate.decode("latin-1"))
         request_id = headers.get("request-id")
         return Request(offset, at, record.value() or b"", arrival, request_id and bounded(request_id))
 
@@ -94,7 +96,7 @@ class Admission:
         intake, received_at = attested.origin or (request.arrival.intake, request.appended_at)
         who = attested.workspace, attested.producer
         request.attestation = attested
-        request.arrival = Arrival(attested.via, received_at, intake, attested.traceparent, *who)
+        request.arrival = Arrival(attested.via, received_at, intake, attested.traceparent, *who, attested.tracestate)
         return attested
 
     async def _admit_slowly(self, request: Request, headers: dict[str, bytes | None]) -> None:

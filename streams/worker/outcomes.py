@@ -17,6 +17,7 @@ from streams.topics import Layout
 from streams.worker import entries, metrics
 from streams.worker.admission import Request, internal_error
 from streams.worker.batch import ANY_PARTITION, Buffer
+from streams.worker.bulk_order import BulkOrder
 from streams.worker.entries import PROGRESS, Progress, partition_key
 from streams.worker.feed import Slice
 from streams.worker.ledger import TableLedger
@@ -42,6 +43,7 @@ class Outcomes:
         self._ledger = ledger
         self._notary = notary
         self._max_bytes = max_bytes
+        self._bulks = BulkOrder()
         self._log_each = log.isEnabledFor(logging.DEBUG)
 
     def settle(self, partition: int, fetched: Slice, requests: list[Request], progress: Progress) -> None:
@@ -93,6 +95,8 @@ class Outcomes:
                 verdict = decide(message, self._ledger, request.arrival.received_at)
             except Exception as error:  # no input may stop a partition
                 verdict = internal_error(request, error)
+            if attested is not None and attested.bulk:
+                verdict = self._bulks.keep(attested, key, verdict)
         else:
             assert message is not None
             verdict = message.refused
@@ -151,6 +155,7 @@ class Outcomes:
             first.ticket if first else 0,
             first.request_id if first else request.request_id,
             (arrival.intake, arrival.received_at),
+            arrival.tracestate,
         )
         header = self._notary.sign(attestation, request.raw)
         self._buffer.open.outputs.append((self._topics.intake, request.raw, key, home, [(HEADER, header)]))
