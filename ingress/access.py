@@ -52,7 +52,7 @@ async def caller(context: Context, request: web.Request, roles: Container[Role])
         who = claims.subject
         if not claims.bus_admin:
             connection = await context.identities.connection(claims, now, registry.refresh)
-            context.spend_rate(connection)
+            context.spend_request_rate(connection)
             require_tenant(request, connection)
             if connection.role not in roles:
                 raise refusal("admin.required", f"A connection with the role {connection.role} may not do this.")

@@ -23,6 +23,7 @@ from streams.registry.tokens import Tokens
 from streams.registry.view import Registry
 
 SMALL_BODY = 65_536
+LEAST_REQUEST_RATE = 20  # a second: a page of the portal makes several calls at once
 
 T = TypeVar("T")
 
@@ -68,8 +69,16 @@ class Context:
         return rate_group(self.exact_address(request))
 
     def spend_rate(self, connection: Connection, cost: int = 1) -> None:
-        rate = connection.rate_limit or self.settings.connection_rate_limit
-        self.rates.spend(connection.client_id, rate, cost)
+        """For publishes and dry runs. Raises RefusalError."""
+        self.rates.spend(connection.client_id, self._rate_of(connection), cost)
+
+    def spend_request_rate(self, connection: Connection) -> None:
+        """For every other call, from a bucket of its own. Raises RefusalError."""
+        rate = max(self._rate_of(connection), LEAST_REQUEST_RATE)
+        self.rates.spend(f"{connection.client_id}, apart from publishing,", rate)
+
+    def _rate_of(self, connection: Connection) -> float:
+        return connection.rate_limit or self.settings.connection_rate_limit
 
     async def small_body(self, request: web.Request) -> bytes:
         """The body of any route that does not take messages. Raises RefusalError."""

@@ -11,22 +11,26 @@ _MOST_BUCKETS = 100_000
 
 
 class RateLimiter:
-    """Token buckets that hold one second's worth. A full one admits any bulk, and goes into debt."""
+    """Token buckets that hold one second's worth. A full one admits any bulk, and goes into debt.
+
+    A bucket starts afresh when its rate changes.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._full_at: dict[str, float] = {}
+        self._buckets: dict[str, tuple[float, float]] = {}  # its rate, and when it is full again
 
     def wait(self, name: str, rate: float, cost: int = 1) -> float:
         """Seconds until `cost` can be spent. Zero means that it has been."""
         now = self._clock()
-        owed = max(0.0, self._full_at.get(name, now) - now)
+        old_rate, full_at = self._buckets.get(name, (rate, now))
+        owed = max(0.0, full_at - now) if old_rate == rate else 0.0
         if owed and (wait := min(owed, owed + cost / rate - 1)) > 1e-9:
             return wait
-        if len(self._full_at) >= _MOST_BUCKETS:
-            owing = [(other, at) for other, at in self._full_at.items() if at > now]
-            self._full_at = dict(owing[-_MOST_BUCKETS // 2 :])
-        self._full_at[name] = now + owed + cost / rate
+        if len(self._buckets) >= _MOST_BUCKETS:
+            owing = [(other, bucket) for other, bucket in self._buckets.items() if bucket[1] > now]
+            self._buckets = dict(owing[-_MOST_BUCKETS // 2 :])
+        self._buckets[name] = rate, now + owed + cost / rate
         return 0
 
     def spend(self, name: str, rate: float, cost: int = 1) -> None:
@@ -35,8 +39,8 @@ class RateLimiter:
             raise refusal("rate.limited", f"{name} is over its limit of {rate:g} a second.", math.ceil(wait))
 
     def refund(self, name: str, rate: float, cost: int = 1) -> None:
-        if name in self._full_at:
-            self._full_at[name] -= cost / rate
+        if name in self._buckets:
+            self._buckets[name] = rate, self._buckets[name][1] - cost / rate
 
 
 class Budget:

@@ -5,13 +5,16 @@ import requests
 
 from ingress.limits import Budget, Lease, RateLimiter
 from ingress.refusals import SAMPLES_PER_SECOND
+from streams.clock import now_ms
 from streams.gateway.verdict import RefusalError
+from streams.registry.tokens import Tokens
 from tests.harness import until
-from tests.ingress.guarded import extra_ingress, refusal, through
+from tests.ingress.guarded import Wire, extra_ingress, refusal, through
 from tests.messages import snapshot
 
 ONE_IN_100_SECONDS = 0.01
 LIMITED = (429, "rate.limited")
+LIFTED = {"rate_limit": None}
 
 
 class Clock:
@@ -42,6 +45,14 @@ def test_a_bulk_beyond_the_burst_needs_a_full_bucket_and_is_waited_off():
     assert raised.value.refused.retry_after == 5
     clock.now += 5
     assert limiter.wait("a", 10) == 0
+
+
+@pytest.mark.parametrize("new_rate", [0.001, 0.02, 10_000])
+def test_a_changed_rate_starts_without_debt_and_is_then_kept_to(new_rate):
+    limiter = RateLimiter(Clock())
+    limiter.spend("a", 0.01, 50)
+    assert limiter.wait("a", new_rate, 10_000) == 0
+    assert limiter.wait("a", new_rate) > 0
 
 
 def test_many_passing_callers_do_not_free_a_debtor():
@@ -88,14 +99,29 @@ def test_a_limited_message_says_when_to_retry_and_keeps_its_id(bus, by_connectio
     assert client.publish(snapshot(message_id=message["message_id"])).status_code == 202
 
 
-def test_every_route_spends_the_connections_limit(bus, by_connection, regular):
+def test_publishes_dry_runs_and_bulks_share_a_limit_that_reads_do_not_spend(bus, by_connection, regular):
     limited = through(by_connection, bus.connect(regular.workspace))
-    assert limited.ask_for_token().status_code == 200
-    answers = [limited.validate(snapshot()), limited.bulk([snapshot()]), limited.story("any")]
-    assert [refusal(answer) for answer in answers] == [LIMITED] * 3
-    again = limited.ask_for_token()
-    assert (again.status_code, again.json()["error"]) == (429, "slow_down")
-    assert int(again.headers["Retry-After"]) > 0
+    assert [limited.story("any").status_code, limited.request("GET", "/v1/session").status_code] == [404, 200]
+    assert limited.publish(snapshot()).status_code == 202
+    assert [refusal(limited.validate(snapshot())), refusal(limited.bulk([snapshot()]))] == [LIMITED] * 2
+    assert limited.story("any").status_code == 404
+
+
+def test_other_calls_have_a_limit_of_their_own(bus, by_connection, regular):
+    limited = through(by_connection, bus.connect(regular.workspace))
+    head = f"GET /v1/session HTTP/1.1\r\nHost: bus\r\n{': '.join(limited.authorization)}\r\n\r\n".encode()
+    with Wire(by_connection) as wire:
+        until(lambda: refusal(wire.send(head).answer()) == LIMITED, "a read to be limited", pause=0)
+    assert limited.publish(snapshot()).status_code == 202
+
+
+def test_lifting_a_limit_ends_its_debt(bus, regular):
+    client = bus.connect(regular.workspace, rate_limit=ONE_IN_100_SECONDS)
+    client.token = Tokens(bus.settings).issue(bus.registry.connections[client.client_id], now_ms())
+    assert client.bulk([snapshot() for _ in range(7)]).status_code == 200
+    assert refusal(client.publish(snapshot())) == LIMITED
+    assert bus.admin("PATCH", f"/v1/tenants/{client.workspace}/connections/{client.client_id}", json=LIFTED).ok
+    assert client.publish(snapshot()).status_code == 202
 
 
 def test_a_connections_own_limit_replaces_the_default(bus, by_connection, regular):

@@ -57,7 +57,7 @@ def _denied(bus, request):
 @stage("rate.limited")
 def _limit_spent(bus, _):
     client = bus.connect(rate_limit=0.001)
-    assert client.token  # which was the first request
+    client.validate(snapshot())
     yield client
 
 
