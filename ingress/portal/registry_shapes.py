@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from ingress.portal.shapes import Instant
-from streams.registry.model import Label, Principal, Quota, Rate, Role, SystemIds, TypePatterns, WorkspaceName
+from streams.registry.model import Label, Principal, Quota, Rate, Role, SystemIds, TypePatterns, Url, WorkspaceName
 
 Ownership = Literal["warn", "refuse"]
 UnknownTypes = Literal["allow", "refuse"]
@@ -47,6 +47,7 @@ class ConnectionView(Struct):
     daily_quota: int | None
     rate_limit: float | None
     principal: Principal | None
+    jwks_uri: str | None
     created_at: Instant
     rotated_at: Instant | None
 
@@ -72,7 +73,7 @@ class Grants(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class NewConnection(Struct, forbid_unknown_fields=True):
-    """Only the bus's admin may give a principal."""
+    """Only the bus's admin may give a principal. `jwks_uri` names its issuer's keys, in place of discovery."""
 
     name: Label
     role: Role = "producer"
@@ -81,3 +82,4 @@ class NewConnection(Struct, forbid_unknown_fields=True):
     daily_quota: Quota | None = None
     rate_limit: Rate | None = None
     principal: Principal | None = None
+    jwks_uri: Url | None = None

@@ -48,14 +48,18 @@ class Changes:
         return self._commit("workspace.update", lambda _: _with(self._workspace(name), policy, POLICY_FIELDS))
 
     def create_connection(self, workspace: str, /, **values: Any) -> tuple[Connection, str | None]:
-        """Takes GRANT_FIELDS, `role` and `principal`. The secret is returned once; with a principal there is none."""
+        """Takes GRANT_FIELDS, `role`, `principal` and `jwks_uri`. Returns the secret once; a principal has none."""
         client_id = f"c{secrets.token_hex(10)}"
         secret = None if values.get("principal") else _new_secret()
 
         def create(now: int) -> Connection:
             blank = Connection(client_id, self._workspace(workspace).name, client_id, now)
             blank = msgspec.structs.replace(blank, secret_hash=secret and hash_secret(secret))
-            connection = _with(blank, values, GRANT_FIELDS | {"role", "principal"})
+            connection = _with(blank, values, GRANT_FIELDS | {"role", "principal", "jwks_uri"})
+            if connection.jwks_uri and not connection.principal:
+                raise refusal("request.invalid", "Only a connection with an outside identity can name a key set.")
+            if connection.jwks_uri and not is_safe_url(connection.jwks_uri):
+                raise refusal("request.invalid", "The key set must be an https URL, or http on loopback.")
             if principal := connection.principal:
                 if not is_safe_url(principal.issuer):
                     raise refusal("request.invalid", "The issuer must be an https URL, or http on loopback.")

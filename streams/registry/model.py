@@ -16,6 +16,7 @@ Label = Annotated[str, Meta(min_length=1, max_length=256)]
 TypePattern = Annotated[str, Meta(pattern=r"^(\*|[a-z][a-z0-9_.]*|[a-z][a-z0-9_.]*\.\*)$(?!\n)", max_length=256)]
 SystemIds = Annotated[tuple[Label, ...], Meta(max_length=256)]
 TypePatterns = Annotated[tuple[TypePattern, ...], Meta(max_length=256)]
+Url = Annotated[str, Meta(min_length=1, max_length=1024)]
 Quota = Annotated[int, Meta(ge=0, le=10**12)]
 Rate = Annotated[float, Meta(ge=0.001, le=10**9)]
 
@@ -68,6 +69,7 @@ class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"
     suspensions: tuple[tuple[int, int | None], ...] = ()  # from, and until or None
     deleted_at: int | None = None
     principal: Principal | None = None
+    jwks_uri: Url | None = None  # beside the principal, in which older processes refuse a new member
     verified_at: int | None = None
     challenge_hash: str | None = None
     challenge_expires_at: int = 0
@@ -103,7 +105,7 @@ class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"
     def public(self) -> dict[str, Any]:
         """Without hashes."""
         shown = ("client_id", "workspace", "name", "role", "status", "system_ids", "message_types")
-        values = {name: getattr(self, name) for name in (*shown, "daily_quota", "rate_limit", "principal")}
+        values = {name: getattr(self, name) for name in (*shown, "daily_quota", "rate_limit", "principal", "jwks_uri")}
         times = {"created_at": iso(self.created_at), "rotated_at": iso(self.rotations[-1]) if self.rotations else None}
         public: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(values | times))
         return public
