@@ -26,6 +26,7 @@ _PROPERTIES = {
     "transaction.state.log.min.isr": "1",
     "transaction.max.timeout.ms": "60000",  # bounds how long a direct producer can hold a partition
     "group.initial.rebalance.delay.ms": "0",
+    "group.min.session.timeout.ms": "1000",  # the least SOMGATE_SESSION_TIMEOUT_SECONDS
     "broker.session.timeout.ms": "2000",  # or a restart after a kill waits 14 s
     "broker.heartbeat.interval.ms": "500",
     "num.io.threads": "2",  # the defaults suit many cores; on a few, they only add hand-overs

@@ -1,12 +1,16 @@
 """Settings that the roles share, read from SOMGATE_* variables."""
 
+import re
 import ssl
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, FilePath, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from streams import bootstrap_servers
 from streams.gateway.stages import DAY_MS, DEFAULT_MAX_BYTES
 
 
@@ -24,6 +28,7 @@ def _strip(value: Any) -> Any:
 
 CommaList = BeforeValidator(_split)
 Secret = Annotated[SecretStr, Field(min_length=32), BeforeValidator(_strip)]
+SessionTimeout = Annotated[float, Field(ge=1, le=30, description="How long a silent worker keeps its partitions.")]
 
 
 class KafkaSettings(BaseSettings):
@@ -35,11 +40,17 @@ class KafkaSettings(BaseSettings):
     kafka_ca_file: FilePath | None = Field(None, description="PEM certificates to trust instead of the system's.")
     kafka_cert_file: FilePath | None = Field(None, description="A PEM client certificate.")
     kafka_key_file: FilePath | None = Field(None, description="Its PEM key.")
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
-        None, description="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = Field(
+        None, description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER."
     )
-    kafka_username: str | None = Field(None, description="The SASL user.")
-    kafka_password: SecretStr | None = Field(None, description="The SASL password.")
+    kafka_username: str | None = Field(None, description="The SASL user, or the OAuth client id.")
+    kafka_password: SecretStr | None = Field(None, description="The SASL password, or the OAuth client secret.")
+    kafka_token_url: str | None = Field(None, description="OAUTHBEARER: the issuer's token endpoint.")
+    kafka_token_scope: str | None = Field(None, description="OAUTHBEARER: the scope to ask for.")
+    kafka_sasl_extensions: str | None = Field(None, description="OAUTHBEARER: name=value pairs, comma-separated.")
+    kafka_aws_region: str | None = Field(
+        None, pattern=r"^[a-z0-9-]+$", description="OAUTHBEARER: log in to Amazon MSK in this region, with IAM."
+    )
     partitions: int | None = Field(
         None, ge=1, le=1024, description="Partitions of a new bus (8 if unset). It cannot change later."
     )
@@ -51,8 +62,40 @@ class KafkaSettings(BaseSettings):
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = Field("INFO", description="DEBUG logs each verdict.")
 
     @model_validator(mode="after")
+    def _servers_are_plain(self) -> Self:
+        self.kafka = bootstrap_servers.normalise(self.kafka, self.kafka_protocol)
+        return self
+
+    @model_validator(mode="after")
+    def _tokens_have_one_source(self) -> Self:
+        if self.kafka_sasl_mechanism != "OAUTHBEARER":
+            for name in ("kafka_token_url", "kafka_token_scope", "kafka_sasl_extensions", "kafka_aws_region"):
+                if getattr(self, name):
+                    raise ValueError(f"SOMGATE_{name.upper()} needs SOMGATE_KAFKA_SASL_MECHANISM=OAUTHBEARER")
+        elif bool(self.kafka_token_url) == bool(self.kafka_aws_region):
+            raise ValueError("OAUTHBEARER needs either SOMGATE_KAFKA_TOKEN_URL or SOMGATE_KAFKA_AWS_REGION")
+        elif self.kafka_token_url:
+            from streams.registry.oidc import is_safe_url  # slow to import
+
+            if not is_safe_url(self.kafka_token_url) or "@" in urlsplit(self.kafka_token_url).netloc:
+                raise ValueError("SOMGATE_KAFKA_TOKEN_URL must be https, or http on loopback, and hold no password")
+        elif self.kafka_username or self.kafka_password or self.kafka_token_scope or not self.kafka_tls:
+            raise ValueError("SOMGATE_KAFKA_AWS_REGION needs SOMGATE_KAFKA_TLS=true, and no user, password or scope")
+        elif not find_spec("aws_msk_iam_sasl_signer"):
+            raise ValueError("SOMGATE_KAFKA_AWS_REGION needs AWS's signer: in somgate's folder, pip install '.[msk]'")
+        return self
+
+    @field_validator("kafka_sasl_extensions")
+    @classmethod
+    def _are_pairs(cls, pairs: str | None) -> str | None:
+        if not all(re.fullmatch(r"(?!auth=)[A-Za-z]+=[ -~]+", pair) for pair in _split(pairs or "")):
+            raise ValueError("write name=value pairs in ASCII, with names of letters only, other than auth")
+        return pairs
+
+    @model_validator(mode="after")
     def _security_is_complete(self) -> Self:
-        if len({bool(self.kafka_sasl_mechanism), bool(self.kafka_username), bool(self.kafka_password)}) > 1:
+        needs_password = bool(self.kafka_sasl_mechanism) and not self.kafka_aws_region
+        if len({needs_password, bool(self.kafka_username), bool(self.kafka_password)}) > 1:
             raise ValueError("SOMGATE_KAFKA_SASL_MECHANISM, _USERNAME and _PASSWORD go together")
         if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_tls:
             raise ValueError("a Kafka certificate is set, but SOMGATE_KAFKA_TLS is not true")
@@ -76,6 +119,10 @@ class KafkaSettings(BaseSettings):
     def kafka_protocol(self) -> str:
         transport = "SSL" if self.kafka_tls else "PLAINTEXT"
         return f"SASL_{transport}" if self.kafka_sasl_mechanism else transport
+
+    @property
+    def sasl_extensions(self) -> dict[str, str]:
+        return dict(pair.split("=", 1) for pair in _split(self.kafka_sasl_extensions or ""))
 
     @property
     def max_record_bytes(self) -> int:
@@ -110,5 +157,5 @@ class BusSettings(KafkaSettings):
 class WorkerSettings(BusSettings):
     worker_port: int | None = Field(None, ge=0, le=65535, description="Serves /metrics, /healthz and /readyz.")
     id_retention_seconds: float = Field(7 * DAY_MS // 1000, gt=0, description="How long a message id is remembered.")
-    session_timeout_seconds: float = Field(6, ge=1, le=30, description="How long a silent worker keeps its partitions.")
+    session_timeout_seconds: SessionTimeout = 6
     adopt_intake: str | None = Field(None, description="The id of a recreated intake topic to read from its start.")

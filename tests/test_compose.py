@@ -43,6 +43,11 @@ def test_the_broker_is_the_tested_one_and_is_where_the_roles_look():
     assert [port.rpartition(":")[0] for port in BROKER["ports"]] == advertised[1:]
 
 
+def test_the_broker_allows_the_shortest_session_timeout():
+    least = WorkerSettings.model_json_schema()["properties"]["session_timeout_seconds"]["minimum"]
+    assert int(BROKER["environment"]["KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS"]) <= least * 1000
+
+
 def test_each_store_has_a_volume_of_its_own():
     folders = {"kafka": BROKER["environment"]["KAFKA_LOG_DIRS"]}
     folders |= {name: settings_of(ROLES[name])["data_dir"] for name in ("worker-1", "worker-2")}

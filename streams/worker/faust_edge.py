@@ -4,7 +4,6 @@ Faust keeps the agent, the group, the assignment and the Table API. Fetching, co
 restoring are ours; topology.md says why.
 """
 
-import ssl
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,17 @@ import faust
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
+from faust.auth import OAuthCredentials
 from faust.stores.base import SerializedStore
 from faust.tables.manager import TableManager
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 from mode import CrashingSupervisor
 
+from streams.group_refusals import explain_refusal
+from streams.kafka_security import aiokafka_options
 from streams.logs import fields, log
-from streams.settings import KafkaSettings, WorkerSettings
+from streams.settings import KafkaSettings, SetupError, WorkerSettings
 
 _NEVER = 1e9  # seconds
 
@@ -96,7 +98,7 @@ class BufferedTable(faust.Table[bytes, bytes]):
 def make_app(settings: WorkerSettings, data_dir: Path) -> faust.App:
     return _App(
         f"{settings.topic_prefix}workers",
-        broker=[f"kafka://{server.strip()}" for server in settings.kafka.split(",")],
+        broker=[f"kafka://{server}" for server in settings.kafka.split(",")],
         broker_credentials=_credentials(settings),
         broker_client_id="somgate",
         broker_session_timeout=settings.session_timeout_seconds,
@@ -120,14 +122,14 @@ def make_app(settings: WorkerSettings, data_dir: Path) -> faust.App:
 
 
 def _credentials(settings: KafkaSettings) -> Any:
-    context = ssl.create_default_context(cafile=settings.kafka_ca_file) if settings.kafka_tls else None
-    if context and settings.kafka_cert_file:
-        context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file)
-    if settings.kafka_sasl_mechanism and settings.kafka_password:
-        # Faust ignores its own ssl_context setting once it has SASL credentials.
+    options = aiokafka_options(settings)
+    context = options["ssl_context"]  # Faust ignores its own setting for it once it has SASL credentials
+    if provider := options["sasl_oauth_token_provider"]:
+        return OAuthCredentials(oauth_cb=provider, ssl_context=context)
+    if settings.kafka_sasl_mechanism:
         return faust.SASLCredentials(
-            username=settings.kafka_username,
-            password=settings.kafka_password.get_secret_value(),
+            username=options["sasl_plain_username"],
+            password=options["sasl_plain_password"],
             mechanism=settings.kafka_sasl_mechanism,
             ssl_context=context,
         )
@@ -147,7 +149,13 @@ class Group:
 
     @property
     def failure(self) -> BaseException | None:
-        return self._app.crash_reason or self._app.consumer._thread.crash_reason  # type: ignore[no-any-return]
+        """A SetupError if the brokers refuse what the settings ask for."""
+        thread, conf = self._app.consumer._thread, self._app.conf
+        # aiokafka stops coordinating after an error, and keeps it for the next fetch, which we never make.
+        coordinator = thread._consumer and thread._consumer._coordinator
+        error = self._app.crash_reason or thread.crash_reason or getattr(coordinator, "_pending_exception", None)
+        refusal = explain_refusal(error, conf.id, conf.broker_session_timeout)
+        return SetupError(" ".join(refusal)) if refusal else error
 
     def pause_fetching(self) -> None:
         """aiokafka would fetch whatever is assigned, whether or not anyone reads it."""

@@ -7,6 +7,7 @@ import ssl
 import faust
 import pytest
 from aiokafka import AIOKafkaConsumer
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from faust.app.base import BootStrategy
 from faust.stores.base import SerializedStore
 from faust.tables.manager import TableManager
@@ -52,6 +53,8 @@ def test_everything_that_we_override_is_still_there(ours, theirs, added):
     [
         (ThreadDelegateConsumer, "self._thread = "),
         (AIOKafkaConsumerThread.on_start, "self._consumer = "),
+        (AIOKafkaConsumer.start, "self._coordinator = "),
+        (GroupCoordinator._push_error_to_user, "self._pending_exception = exc"),
         (ConsumerRebalanceListener, "app.consumer_generation_id = "),
         (faust.App._on_partitions_assigned, "self.on_partitions_assigned.send"),
         (faust.App._on_partitions_revoked, "self.on_partitions_revoked.send"),
