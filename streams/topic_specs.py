@@ -1,5 +1,6 @@
 """The bus's topics: their names, and the settings that they are made with and must keep."""
 
+import shlex
 from typing import NamedTuple
 
 from streams.gateway.stages import DAY_MS
@@ -74,7 +75,29 @@ def specs(topics: Topics, partitions: int) -> dict[str, Spec]:
 
 def alter_command(settings: KafkaSettings, topic: str, setting: str, value: object) -> str:
     """The call of Kafka's own tool that changes one setting."""
-    return (
-        f"kafka-configs.sh --bootstrap-server {settings.kafka} --alter --entity-type topics --entity-name {topic} "
-        f"--add-config {setting}={value}"
+    change = f"{setting}={value}"
+    return _command(
+        settings, "configs", "--alter", "--entity-type", "topics", "--entity-name", topic, "--add-config", change
     )
+
+
+def create_command(settings: KafkaSettings, topic: str, spec: Spec, replicas: int) -> str:
+    """The call of Kafka's own tool that makes a topic as somgate would."""
+    size = "--partitions", str(spec.partitions), "--replication-factor", str(replicas)
+    config = (
+        word for name, value in spec.config(settings, replicas).items() for word in ("--config", f"{name}={value}")
+    )
+    return _command(settings, "topics", "--create", "--if-not-exists", "--topic", topic, *size, *config)
+
+
+def acl_command(settings: KafkaSettings, resource: str, *operations: str) -> str:
+    """The call of Kafka's own tool that grants rights on all the bus's topics, groups or transactional ids."""
+    user = settings.kafka_username if settings.kafka_sasl_mechanism != "OAUTHBEARER" else None
+    names = f"--{resource}", settings.topic_prefix, "--resource-pattern-type", "prefixed"
+    rights = (word for operation in operations for word in ("--operation", operation))
+    return _command(settings, "acls", "--add", "--allow-principal", f"User:{user or 'YOUR_USER'}", *names, *rights)
+
+
+def _command(settings: KafkaSettings, tool: str, *arguments: str) -> str:
+    login = () if settings.kafka_protocol == "PLAINTEXT" else ("--command-config", "admin.properties")
+    return shlex.join([f"kafka-{tool}.sh", "--bootstrap-server", settings.kafka, *login, *arguments])

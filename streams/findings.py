@@ -1,0 +1,19 @@
+"""What a check of a cluster gives."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WARNING = "warning"  # a bus runs, at a risk
+    FAILED = "failed"  # a bus does not run, or not correctly
+    NOT_CHECKED = "not checked"
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Status
+    what: str
+    advice: str = ""
+    commands: tuple[str, ...] = ()  # shell commands that follow the advice
