@@ -109,7 +109,7 @@ faulty value's, except that `required`, `additionalProperties` and `not` point a
 
 def _markdown(entries: list["Entry"]) -> list[str]:
     from streams.gateway import document
-    from streams.gateway.rules import KEYWORDS, RULES
+    from streams.gateway.rules import CONDITIONS, KEYWORDS, RULES
     from streams.gateway.verdict import MAX_FINDINGS
 
     preface = _PREFACE.format(
@@ -134,7 +134,9 @@ def _markdown(entries: list["Entry"]) -> list[str]:
             schema, _, keyword = rule.id.partition(".")
             schemas_of[keyword].append(f"`{schema}`")
     lines += [_SCHEMA_RULES, *_heading("Keyword", "Meaning", "Fix", "Schemas")]
-    return lines + [_row(f"`{keyword}`", *KEYWORDS[keyword], ", ".join(names)) for keyword, names in schemas_of.items()]
+    lines += [_row(f"`{keyword}`", *KEYWORDS[keyword], ", ".join(names)) for keyword, names in schemas_of.items()]
+    lines += ["", "Some members are required or forbidden by another member's value:", "", *_heading("Rule", "When")]
+    return lines + [_row(f"`{rule_id}`", conditions) for rule_id, conditions in CONDITIONS.items()]
 
 
 def _heading(*titles: str) -> list[str]:

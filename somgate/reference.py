@@ -19,6 +19,7 @@ _STOCK = Draft202012Validator.FORMAT_CHECKER
 _FORMATS = FormatChecker(_STOCK.checkers)
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|[.$]")
 _AS_IN_ECMA = {".": "[^\n\r\u2028\u2029]", "$": r"\Z"}
+_IP_LITERAL = re.compile(r"\[(.*)\]")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
@@ -29,7 +30,14 @@ def _is_uuid(value: Any) -> bool:
 
 @_FORMATS.checks("uri")
 def _is_uri(value: Any) -> bool:
-    return not isinstance(value, str) or ("\n" not in value and _STOCK.conforms(value, "uri"))
+    """The library allows a line end after it and leading zeros in an IPv6 address's IPv4 part, and refuses `[V`."""
+    if not isinstance(value, str):
+        return True
+    value = value.replace("[V", "[v")
+    if "\n" in value or not _STOCK.conforms(value, "uri"):
+        return False
+    literal = _IP_LITERAL.search(value)
+    return not literal or literal[1].startswith("v") or _STOCK.conforms(literal[1], "ipv6")
 
 
 @_FORMATS.checks("date-time")

@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import gzip
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -93,6 +94,9 @@ def test_a_refused_body_of_nothing_but_escapes_fits_the_refused_topic(bus, clien
         pytest.param('{"headline":"Köln"}'.encode("latin-1"), "0xf6 is not UTF-8 (byte 14)", id="Latin-1"),
         pytest.param(spliced(snapshot(headline="@"), rb'"\ud83d"'), "surrogate", id="half a surrogate pair"),
         pytest.param(spliced(snapshot(seq="@"), b"NaN"), "NaN", id="NaN"),
+        pytest.param(b"\0\0\0\0\x0c" + encode(snapshot()), "Schema Registry", id="Schema Registry"),
+        pytest.param(gzip.compress(encode(snapshot())), "compressed with gzip", id="undeclared gzip"),
+        pytest.param(b'{\n  "a": 1,\n}', "line 2, column 9", id="a last comma"),
         pytest.param(b"", "empty", id="empty"),
         pytest.param(b"{} {}", "trailing", id="two texts"),
     ],
@@ -174,9 +178,18 @@ def test_updated_at_is_compared_as_an_instant(send, earlier, later):
     assert outcome(send(snapshot(story_id, 3, updated_at=earlier))) == (409, "updated_at.backwards")
 
 
-@pytest.mark.parametrize("timestamp", ["2031-05-06T10:00:00", "2031-05-06 10:00:00Z"])
-def test_a_loose_timestamp_is_refused_with_an_example_that_passes(send, timestamp):
+@pytest.mark.parametrize(
+    ("timestamp", "cause"),
+    [
+        ("2031-05-06T10:00:00", "lacks a zone"),
+        ("2031-05-06 10:00:00Z", "a space in place of the T"),
+        ("2026-05-04T10:15+02:00", "lacks the seconds"),
+        ("2026-05-04T10:15:07+0000", "lacks the colon"),
+    ],
+)
+def test_a_loose_timestamp_is_refused_with_its_cause_and_an_example_that_passes(send, timestamp, cause):
     verdict = send(snapshot(updated_at=timestamp))
+    assert cause in verdict["message"]
     assert outcome(verdict) == (400, "story-context.format.date-time")
     [example] = [word for word in verdict["message"].split() if word[:2] == "20" and "T" in word]
     assert outcome(send(snapshot(updated_at=example.rstrip(".,")))) == (202,)

@@ -12,7 +12,9 @@ import msgspec
 from blake3 import blake3
 from jsonschema_rs import canonical
 
-from streams.gateway.verdict import RefusalError, quote, refusal
+from streams.gateway.foreign_formats import Cause
+from streams.gateway.syntax_faults import syntax_fault
+from streams.gateway.verdict import RefusalError, finding, quote, refuse_for
 
 MAX_NESTING = 255  # the canonical writer's own limit
 MAX_INTEGER_LENGTH = 4300  # characters; the parser's own limit
@@ -21,9 +23,14 @@ MAX_EXPONENT = 400  # either way: the canonical form writes every number out
 HUGE_EXPONENT = 30
 MAX_HUGE_NUMBERS = 1000  # with an exponent above that, because each takes long to write out
 _EXACT_AS_FLOAT = 15  # decimal digits that always survive a double
+_AS_STRING = "Send such a number as a string."
 
 
 class _LimitError(Exception):
+    pass
+
+
+class _RepeatError(_LimitError):
     pass
 
 
@@ -80,7 +87,8 @@ def read(body: bytes) -> tuple[Any, bytes]:
 
 
 def not_json(body: bytes, error: Exception) -> RefusalError:
-    return refusal("message.not_json", f"The body is not usable JSON: {_cause(body, error)}.")
+    what, fix = _cause(body, error)
+    return RefusalError(refuse_for([finding("message.not_json", f"The body is not usable JSON: {what}.", fix)]))
 
 
 def _with_lower_id(value: Any) -> Any:
@@ -93,27 +101,18 @@ def _forbid_repeats(members: list[tuple[str, Any]]) -> None:
     seen = set()
     for name, _ in members:
         if name in seen:
-            raise _LimitError(f"the key {quote(name)} is repeated in one object, and consumers might read either")
+            raise _RepeatError(f"the key {quote(name)} is repeated in one object, and consumers might read either")
         seen.add(name)
 
 
-def _cause(body: bytes, error: Exception) -> str:
-    if not body.strip():
-        return f"it is empty (byte {len(body)})"
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in body[:2]:
-        return "it looks like UTF-16 or UTF-32, not UTF-8 (byte 0)"
-    try:
-        body.decode()
-    except UnicodeDecodeError as bad:
-        return f"0x{body[bad.start]:02x} is not UTF-8 (byte {bad.start})"
-    text = str(error).removeprefix("JSON is malformed: ")
-    if isinstance(error, RecursionError) or "recursion" in text.lower():
-        return f"nesting is deeper than the limit of {MAX_NESTING} levels"
-    if text.startswith("Integer value out of range"):
-        return f"an integer passes the limit of {MAX_INTEGER_LENGTH} characters"
-    if text == "Input data was truncated":
-        return f"it ends in the middle of a value or of a surrogate pair (byte {len(body)})"
-    if text.startswith("invalid character"):
-        at = int(text.rpartition(" ")[2].rstrip(")"))
-        return f"unexpected {quote(body[at : at + 12].decode(errors='ignore'))} (byte {at})"
-    return text[:300]
+def _cause(body: bytes, error: Exception) -> Cause:
+    said = str(error)
+    if isinstance(error, _RepeatError):
+        return Cause(said, "Send each member once.")
+    if isinstance(error, RecursionError) or "recursion" in said.lower():
+        return Cause(f"nesting is deeper than the limit of {MAX_NESTING} levels", "Flatten the value.")
+    if isinstance(error, _LimitError):
+        return Cause(said, _AS_STRING)
+    if said.startswith("Integer value out of range"):
+        return Cause(f"an integer passes the limit of {MAX_INTEGER_LENGTH} characters", _AS_STRING)
+    return syntax_fault(body, said)

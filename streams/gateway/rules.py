@@ -59,7 +59,7 @@ _TABLE = (
          "Use the token's workspace in the URL, or publish to /v1/jwt/messages."),
     Rule("message.not_json", 400, "schema", "json", None,
          "The body is not a single JSON text in UTF-8, repeats a key, or passes a limit on nesting or numbers.",
-         "Write the message with a JSON library, and encode it as UTF-8."),
+         "Send one JSON text in UTF-8, with no framing around it. The refusal names the cause and its own fix."),
     Rule("som_version.pre_1_0", 400, "conformance", "som", "/som_version",
          "The message follows a draft from before SOM 1.0.",
          "Bring the message up to SOM 1.0, and set som_version to 1.0.0."),
@@ -157,8 +157,8 @@ KEYWORDS = {
     "pattern": ("A string does not have the required form.", "Make it match the pattern in the message."),
     "format.uuid": ("A string is not a UUID.", "Send one like 0198c5a2-41d7-7c3e-9b10-5e2f7a6d8c41."),
     "format.date-time": ("A string is not an RFC 3339 timestamp.",
-                         "Send one with a T and a zone, like 2026-03-14T09:30:00Z."),
-    "format.uri": ("A string is not an absolute URI.", "Start it with a scheme, and percent-encode the rest."),
+                         "Write it like 2026-03-14T09:30:00Z, or with an offset like +02:00 for the Z."),
+    "format.uri": ("A string is not an absolute URI.", "Write it like https://example.org/a%20b."),
     "minimum": ("A number is too small.", "Keep it within the limit in the message."),
     "maximum": ("A number is too large.", "Keep it within the limit in the message."),
     "minLength": ("A string is too short.", "Fill it in, or leave the entry out."),
@@ -166,7 +166,23 @@ KEYWORDS = {
     "uniqueItems": ("A list holds the same entry twice.", "Remove the repeat."),
     "anyOf": ("A value has none of the forms allowed. The next violations say why each form failed.",
               "Correct the value so that one form fits."),
-    "not": ("A member is present that another member's value rules out.", "Remove the member."),
+    "not": ("A member is present that another member's value rules out.",
+            "Remove the member, or correct the value that rules it out."),
+}
+
+# What the general meaning leaves out: SOM's members that depend on another's value.
+CONDITIONS = {
+    "story-context.required":
+        "An ACTIVE story needs lifecycle. An assertion's claim needs detection_class and verdict for a DETECTION, "
+        "metric and value for a FACT_CHECK, and story_id for a MATCH.",
+    "story-context.not":
+        "lifecycle is only for a story whose story_type is ACTIVE. A provenance whose author is HUMAN has no model "
+        "or model_version.",
+    "telling-event.required":
+        "telling.started needs exposure_start, telling.ended needs exposure_end, and telling.exposed needs both.",
+    "telling-event.not": "exposure_end is not for the message_type telling.started.",
+    "link-event.required": "link.committed needs committed_by and committed_at, and link.withdrawn needs withdrawn.",
+    "link-event.not": "withdrawn is only for the message_type link.withdrawn.",
 }
 # fmt: on
 
@@ -177,6 +193,8 @@ def schema_rule(schema: str, keyword: str) -> Rule:
     """The rule for breaking `keyword` in the envelope or in a family's payload."""
     other = (f"A value breaks the schema's {keyword} constraint.", "Correct the value that the message names.")
     meaning, fix = KEYWORDS.get(keyword, other)
+    if conditions := CONDITIONS.get(f"{schema}.{keyword}"):
+        meaning = f"{meaning} In SOM 1.0: {conditions}"
     return Rule(f"{schema}.{keyword}", 400, "schema", "som", None, meaning, fix)
 
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import jsonschema_rs
 
 from schemas import Schema, map_subschemas
-from streams.gateway.verdict import quote, quote_some
+from streams.gateway.schema_words import describe, describe_alternatives, type_fix, with_condition
+from streams.gateway.verdict import quote
 
 # jsonschema-rs takes punctuation for digits in a year or an offset ("+01:0/"), which `instants` could
 # not read. It also lets "." match line ends that ECMA-262 excludes.
@@ -31,6 +32,7 @@ class Fault(NamedTuple):
     path: str
     what: str
     tolerable: bool = False  # a newer 1.x may cause it
+    fix: str = ""  # where this case has better advice than its rule
 
 
 def pointer(path: str, step: str | int) -> str:
@@ -113,18 +115,21 @@ class SchemaCheck:
                         yield from check.faults(item, f"{path}/{index}", newer)
             case "uniqueItems", list():
                 if demand and len(set(map(jsonschema_rs.canonical.json.to_string, value))) < len(value):
-                    yield Fault(keyword, path, _describe(keyword, demand, value))
+                    yield Fault(keyword, path, describe(keyword, demand, value))
             case "allOf", _:
                 for index, inner in enumerate(demand):
                     yield from self._check((keyword, index), inner).faults(value, path, newer)
             case "anyOf", _:
                 yield from self._alternatives(demand, value, path, newer)
             case "if", _:
-                branch = "then" if self._check(keyword, demand).passes(value) else "else"
-                yield from self._check(branch, schema.get(branch, True)).faults(value, path, newer)
+                holds = self._check(keyword, demand).passes(value)
+                branch = "then" if holds else "else"
+                for fault in self._check(branch, schema.get(branch, True)).faults(value, path, newer):
+                    yield fault._replace(what=with_condition(fault.what, fault.keyword, demand, holds, value))
             case _ if not self._check(("alone", keyword), {keyword: demand}).passes(value):
                 name = f"format.{demand}" if keyword == "format" else keyword
-                yield Fault(name, path, _describe(keyword, demand, value), newer and keyword == "enum")
+                fix = type_fix(schema, value) if keyword == "type" else ""
+                yield Fault(name, path, describe(keyword, demand, value), newer and keyword == "enum", fix)
 
     def _matcher(self, pattern: str) -> Any:
         return self._check(("name", pattern), {"pattern": pattern}).passes
@@ -151,34 +156,6 @@ class SchemaCheck:
             if all(fault.tolerable for fault in check.faults(value, path, newer)):
                 yield from check.faults(value, path, newer)
                 return
-        yield Fault("anyOf", path, f"{quote(value)} has none of the {len(checks)} forms allowed here.")
+        yield Fault("anyOf", path, describe_alternatives(branches, value))
         for check in checks:
             yield from check.faults(value, path, newer)
-
-
-def _describe(keyword: str, demand: Any, value: Any) -> str:
-    shown = quote(value)
-    match keyword:
-        case "type":
-            return f"{shown} is not of type {quote(demand)}."
-        case "enum":
-            return f"{shown} is not one of {quote_some(demand, 20)}."
-        case "const":
-            return f"{shown} must be {quote(demand)}."
-        case "pattern":
-            return f"{shown} does not match {demand}."
-        case "format":
-            return f"{shown} is not a valid {demand}."
-        case "minLength" | "maxLength":
-            return f"{shown} has {len(value)} characters, and the limit is {demand}."
-        case "uniqueItems":
-            return f"{shown} has two equal entries."
-        case "not" if isinstance(value, dict) and (names := [n for n in _required_in(demand) if n in value]):
-            return f"{quote_some(names)} is not allowed with this object's other members."
-    return f"{shown} breaks the constraint {keyword}: {quote(demand)}."
-
-
-def _required_in(schema: Schema) -> list[str]:
-    if isinstance(schema, bool):
-        return []
-    return [*schema.get("required", ()), *(name for inner in schema.get("anyOf", ()) for name in _required_in(inner))]

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from schemas import ENVELOPE, FAMILY_OF_TYPE, Pack, PackError
 from streams.gateway.rules import schema_rule
 from streams.gateway.schema_check import Fault, SchemaCheck
+from streams.gateway.schema_words import wrapper_fix
 from streams.gateway.verdict import MAX_FINDINGS, Finding, finding, quote
 
 _VERSION = re.compile(r"([0-9]+)\.([0-9]+)\.[0-9]+")
@@ -50,15 +51,16 @@ class SomStage:
         major, minor = (parts[1].lstrip("0"), parts[2].lstrip("0")) if parts else ("1", "")
         newer = major == "1" and minor != ""
 
-        def check(schema: str, value: Any, path: str) -> None:
+        def check(schema: str, value: Any, path: str, fix: str = "") -> None:
             for fault in self._checks[schema].faults(value, path, newer):
+                fault = fault._replace(fix=fix) if fix else fault
                 if len(violations) > MAX_FINDINGS:
                     return
                 into = notes if fault.tolerable else violations
                 if len(into) <= MAX_FINDINGS and (found := _finding(schema, fault)) not in into:
                     into.append(found)
 
-        check(ENVELOPE, message, "")
+        check(ENVELOPE, message, "", wrapper_fix(message))
         if major == "":
             violations.append(finding("som_version.pre_1_0", f"som_version is {quote(version)}."))
         elif major != "1":
@@ -83,7 +85,7 @@ class SomStage:
 
 def _finding(schema: str, fault: Fault) -> Finding:
     rule = schema_rule(schema, fault.keyword)
-    advice = "Tolerated, because som_version is newer than 1.0." if fault.tolerable else rule.fix
+    advice = "Tolerated, because som_version is newer than 1.0." if fault.tolerable else fault.fix or rule.fix
     # Only another pack lets a producer's own names into a path. A huge one gives way to an ancestor.
     path = fault.path if len(fault.path) <= _MAX_PATH else fault.path[:_MAX_PATH].rpartition("/")[0]
     return Finding(rule.source, rule.id, f"{fault.what} {advice}", path)

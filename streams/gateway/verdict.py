@@ -82,10 +82,10 @@ class RefusalError(Exception):
         self.refused = refused
 
 
-def finding(rule_id: str, what: str) -> Finding:
-    """Say `what` happened, followed by the rule's way out."""
+def finding(rule_id: str, what: str, fix: str = "") -> Finding:
+    """Say `what` happened, followed by the way out: `fix` if this case has its own, or else the rule's."""
     rule = RULES[rule_id]
-    return Finding(rule.source, rule.id, f"{what} {rule.fix}", rule.path)
+    return Finding(rule.source, rule.id, f"{what} {fix or rule.fix}", rule.path)
 
 
 def refuse_for(violations: Sequence[Finding]) -> Refused:

@@ -68,7 +68,7 @@ def test_another_spelling_is_the_same_message(send, respell):
         (rb'{"a": "\ud83d", "b": "long enough"}', "surrogate pair (byte 13)"),
         (b'{"a": NaN}', '"NaN}" (byte 6)'),
         (b"", "empty (byte 0)"),
-        (b"{} {}", "trailing characters (byte 4)"),
+        (b"{} {}", "trailing characters (byte 3)"),
         (b'{"sequence_number": 1, "sequence_number": 9}', '"sequence_number" is repeated'),
         (b"[" * 100_000, "limit of 255 levels"),
     ],

@@ -30,6 +30,8 @@ KNOWN_DIFFERENCES = {
     "no year 0": ({"format": "date-time"}, "0000-01-01T00:00:00Z", True),
     "a line end after a timestamp": ({"format": "date-time"}, "2026-03-14T09:30:00Z\n", False),
     "a line end after a URI": ({"format": "uri"}, "https://news.example/\n", False),
+    "a leading zero in an IPv4 part": ({"format": "uri"}, "http://[::ffff:01.2.3.4]", False),
+    "no capital V in an address": ({"format": "uri"}, "http://[V1.a]/", True),
     "a hyphen after a UUID": ({"format": "uuid"}, UUID + "-", False),
     "an underscore in a UUID": ({"format": "uuid"}, UUID.replace("198", "1_8"), False),
     "a space before a UUID's digits": ({"format": "uuid"}, " " + UUID[1:], False),

@@ -29,6 +29,7 @@ def test_every_rule_has_a_page_with_its_meaning_and_fix():
         ("story.not_owner", ["Status   409", "Retry    no", '"refuse_non_owner": true', "Accepted earlier:"]),
         ("message.in_flight", ["Retry    yes", "POST /v1/tenants/{workspace}/messages"]),
         ("sequence_number.gap", ["a note on an accepted message", '"sequence_number": 5']),
+        ("story-context.not", ["lifecycle is only for a story whose story_type is ACTIVE"]),
         ("message.superseded", ["cannot arise"]),
     ],
 )
