@@ -1,7 +1,6 @@
 """Reads request bodies within bounds of size, time and memory."""
 
 import asyncio
-import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -9,14 +8,13 @@ from functools import partial
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from ingress.inflater import Inflater
 from ingress.limits import Budget, Lease
 from streams.gateway.stages import too_large
 from streams.gateway.verdict import RefusalError, quote, refusal
 from streams.records import OVERSIZED_EXCERPT
 
-_ANY_ZLIB_HEADER = zlib.MAX_WBITS | 32
 _EXCERPT_SECONDS = 0.2
-_MOST_GZIP_MEMBERS = 512  # each costs a copy of the input that follows it
 _BROKEN = (ConnectionError, web.RequestPayloadError, HttpProcessingError)
 
 
@@ -36,7 +34,8 @@ class Bodies:
         """The decompressed body. Neither reads nor inflates much past `limit`. Raises RefusalError."""
         encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
         if encoding not in ("identity", "", "gzip", "x-gzip", "deflate"):
-            raise refusal("request.invalid", f"The Content-Encoding {quote(encoding)} is not gzip or deflate.")
+            what = f"The Content-Encoding {quote(encoding)} is not gzip or deflate."
+            raise refusal("request.invalid", f"{what} Leave the header out if the body is not compressed.")
         plain = encoding in ("identity", "")
         try:
             if plain and request.content.is_eof():
@@ -53,12 +52,10 @@ class Bodies:
                             stack.enter_context(each.giving_way(partial(_expire, deadline)))
                     if plain and (request.content_length or 0) > limit:
                         raise TooLargeError(limit, await _first_bytes(request))
-                    return await _read(request, limit, lease, plain)
+                    return await _read(request, limit, lease, None if plain else Inflater(encoding))
         except TimeoutError:
             what = f"The body took over {self._timeout * patience:g} s to arrive, or its room was needed."
             raise refusal("bus.overloaded", what) from None
-        except zlib.error as error:
-            raise refusal("request.invalid", f"The body is not valid {encoding}: {error}.") from None
         except _BROKEN:
             raise refusal("request.invalid", "The body broke off, or its chunks are malformed.") from None
 
@@ -74,24 +71,13 @@ async def _first_bytes(request: web.Request) -> bytes:
     return b""
 
 
-async def _read(request: web.Request, limit: int, lease: Lease, plain: bool) -> bytes:
+async def _read(request: web.Request, limit: int, lease: Lease, inflater: Inflater | None) -> bytes:
     body = bytearray()  # a list of parts would cost many times its bytes when they arrive one by one
-    members = 0
-    inflater = zlib.decompressobj(_ANY_ZLIB_HEADER)
     while data := await request.content.readany():
-        while data:
-            if plain:
-                part, data = data, b""
-            else:
-                if inflater.eof:  # gzip may have several members
-                    if (members := members + 1) >= _MOST_GZIP_MEMBERS:
-                        raise zlib.error(f"it has over {_MOST_GZIP_MEMBERS} members")
-                    inflater = zlib.decompressobj(_ANY_ZLIB_HEADER)
-                part, data = inflater.decompress(data, limit + 1 - len(body)), inflater.unused_data
-            body += part
-            if len(body) > limit or request.content.total_bytes > 2 * limit + (1 << 20):
-                raise TooLargeError(limit, bytes(body[:OVERSIZED_EXCERPT]))
-            lease.grow_to(len(body))
-    if not plain and request.content.total_bytes and not inflater.eof:
-        raise zlib.error("it ends too soon")
+        body += inflater.inflate(data, limit + 1 - len(body)) if inflater else data
+        if len(body) > limit or request.content.total_bytes > 2 * limit + (1 << 20):
+            raise TooLargeError(limit, bytes(body[:OVERSIZED_EXCERPT]))
+        lease.grow_to(len(body))
+    if inflater:
+        inflater.finish()
     return bytes(body)

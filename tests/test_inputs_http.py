@@ -25,6 +25,7 @@ FRAMINGS = {
     "chunked gzip": lambda body: (chunked(gzip.compress(body, 0)), GZIP),
     "gzip in two members": lambda body: (gzip.compress(body[:50]) + gzip.compress(body[50:]), GZIP),
     "deflate": lambda body: (zlib.compress(body), {"Content-Encoding": "deflate"}),
+    "deflate with no wrapper": lambda body: (zlib.compress(body, wbits=-15), {"Content-Encoding": "deflate"}),
 }
 
 
@@ -75,14 +76,24 @@ def test_an_oversized_body_is_refused_before_the_rest_is_sent(regular, framing, 
             assert (response.status, rules(json.load(response))) == (413, ["message.too_large"])
 
 
+BODY = encode(snapshot())
+
+
 @pytest.mark.parametrize(
-    ("body", "encoding"),
+    ("body", "encoding", "cause"),
     [
-        pytest.param(encode(snapshot()), "gzip", id="not gzip"),
-        pytest.param(gzip.compress(encode(snapshot()))[:-9], "gzip", id="cut short"),
-        pytest.param(encode(snapshot()), "rot13", id="unknown"),
+        pytest.param(BODY, "gzip", "it is plain JSON", id="not gzip"),
+        pytest.param(BODY, "deflate", "it is plain JSON", id="not deflate"),
+        pytest.param(gzip.compress(BODY)[:-9], "gzip", "ends too soon", id="cut short"),
+        pytest.param(gzip.compress(BODY) + b"\0\0\0", "gzip", "other bytes follow", id="padded"),
+        pytest.param(gzip.compress(BODY)[:-8] + bytes(8), "gzip", "damaged", id="wrong checksum"),
+        pytest.param(gzip.compress(BODY).decode(errors="replace").encode(), "gzip", "decoded as text", id="as text"),
+        pytest.param(zlib.compress(BODY, wbits=-15), "gzip", "lacks the gzip header", id="bare deflate"),
+        pytest.param(b"\x28\xb5\x2f\xfd" + bytes(9), "gzip", "zstd", id="another compression"),
+        pytest.param(BODY, "utf-8", "Leave the header out", id="a character set"),
     ],
 )
-def test_a_broken_content_encoding_is_an_invalid_request(regular, body, encoding):
+def test_a_broken_content_encoding_is_an_invalid_request_that_names_the_cause(regular, body, encoding, cause):
     response = regular.publish(body, headers={"Content-Encoding": encoding})
     assert (response.status_code, rules(response.json())) == (400, ["request.invalid"])
+    assert cause in response.json()["message"]

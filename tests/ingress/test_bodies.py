@@ -3,6 +3,7 @@ import zlib
 
 import pytest
 
+from ingress.inflater import Inflater
 from tests.ingress.guarded import Wire, refusal
 from tests.messages import encode, snapshot
 
@@ -26,6 +27,13 @@ INVALID = (400, "request.invalid")
 )
 def test_a_compressed_body_is_inflated_within_bounds(regular, encoding, pack, verdict):
     assert refusal(regular.publish(pack(encode(snapshot())), headers={"Content-Encoding": encoding})) == verdict
+
+
+@pytest.mark.parametrize("wbits", [-15, 9, 15, 31])
+def test_deflate_is_read_in_any_wrapper_when_it_arrives_byte_by_byte(wbits):
+    body, inflater = encode(snapshot()), Inflater("deflate")
+    assert b"".join(inflater.inflate(bytes([byte]), 10_000) for byte in zlib.compress(body, wbits=wbits)) == body
+    inflater.finish()
 
 
 def test_a_declared_length_past_the_limit_is_refused_unread(regular):
