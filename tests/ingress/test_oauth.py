@@ -37,6 +37,50 @@ def test_client_credentials_buy_a_token_that_names_the_client_and_workspace(bus,
     assert publish_with(regular, body["access_token"]) == (202, None)
 
 
+def test_basic_credentials_are_form_decoded(bus, regular):
+    escaped = ("".join(f"%{byte:02X}" for byte in text.encode()) for text in (regular.client_id, regular.secret))
+    assert ask(bus, GRANT, auth=tuple(escaped)).status_code == 200
+
+
+def test_token_requests_leave_the_publishing_rate_alone(bus, regular):
+    slow = bus.connect(regular.workspace, rate_limit=0.01)
+    assert [slow.ask_for_token().status_code for _ in range(3)] == [200] * 3
+    assert slow.publish(snapshot()).status_code == 202
+
+
+@pytest.mark.parametrize(
+    ("request_with", "cause"),
+    [
+        ({"json": GRANT}, "is JSON"),
+        ({"files": {"grant_type": (None, "client_credentials")}}, "multipart"),
+        ({"params": GRANT}, "in the URL"),
+        ({}, "is empty"),
+        ({"form": "grant_type=client_credentials".encode("utf-16")}, "UTF-16"),
+        ({"form": "'grant_type=client_credentials'"}, "quotes"),
+        ({"form": "grant_type%3Dclient_credentials"}, "percent-encoded"),
+        ({"form": "grant_type=client_credentials\nscope=sombus/publish"}, "joined by &"),
+        ({"form": "scope=sombus/publish&amp;grant_type=client_credentials"}, "joined by &"),
+        ({"form": "grant_type: client_credentials"}, "joined by ="),
+        ({"form": "grantType=client_credentials"}, "no field named grant_type"),
+    ],
+)
+def test_right_fields_in_another_form_are_told_which_form_is_needed(bus, regular, request_with, cause):
+    response = ask(bus, **{"form": None} | request_with, auth=(regular.client_id, regular.secret))
+    assert (response.status_code, response.json()["error"]) == (400, "invalid_request")
+    assert re.search(f"{cause}.* application/x-www-form-urlencoded", response.json()["error_description"])
+
+
+def test_credentials_that_are_absent_or_badly_pasted_are_not_called_wrong(bus, regular):
+    for options, cause in (
+        ({}, "No client_id came"),
+        ({"auth": (regular.client_id, "")}, "No client_secret came"),
+        ({"auth": (regular.client_id, regular.secret + "\n")}, "a line end"),
+        ({"headers": {"Authorization": f"Basic {regular.client_id}:{regular.secret}"}}, "Base64 of ID:SECRET"),
+    ):
+        response = ask(bus, GRANT, **options)
+        assert (response.status_code, cause in response.json()["error_description"]) == (401, True)
+
+
 def test_ids_and_secrets_need_no_escaping(regular):
     assert re.fullmatch(r"[A-Za-z0-9_-]+", regular.client_id + regular.secret)
 
