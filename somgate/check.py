@@ -1,27 +1,26 @@
 """`somgate check`: the gateway's stages on files, with no broker."""
 
-import json
 import os
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from somgate.display import describe, printable
+from somgate.display import printable
+from somgate.file_verdicts import report
+from somgate.message_files import FILES_HELP, LONGEST, FileMessage, files_in, read_messages
 
 if TYPE_CHECKING:
     from streams.gateway.stages import Gateway
 
 
 def check(
-    files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="One message each, or JSON Lines. - is standard input.")
-    ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print each verdict body and its status as a line.")] = False,
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help=FILES_HELP)],
+    as_json: Annotated[bool, typer.Option("--json", help="Print each verdict, status and place as a line.")] = False,
     reference: Annotated[
         bool, typer.Option("--reference", help="Validate with the jsonschema library, as a slow second opinion.")
     ] = False,
@@ -47,18 +46,22 @@ def check(
     from streams.gateway.terms import Terms
     from streams.gateway.verdict import body_of
 
+    try:
+        files = files_in(files)  # a misspelt name stops the command here, before any verdict is printed
+    except OSError as error:
+        _wrong_call(str(error))
     progress = _Progress(_total_size(files))
     gateway, ledger = _gateway(schema_dir, reference, max_message_bytes), MemoryLedger()
     terms = Terms(refuse_unknown_types=refuse_unknown_types, refuse_non_owner=refuse_non_owner)
     counts: Counter[int] = Counter()
     try:
-        for label, raw in _messages(files, gateway.max_bytes):
-            verdict = ledger.publish(gateway, raw, terms)
+        for message in _messages(files, gateway.max_bytes):
+            verdict = ledger.publish(gateway, message.raw, terms)
             status = verdict.status_code
             counts[status] += 1
             progress.make_way()
-            typer.echo(_line(label, body_of(verdict), status, as_json))
-            progress.advance(len(raw))
+            typer.echo(report(message, body_of(verdict), status, as_json))
+            progress.advance(len(message.raw))
     finally:
         progress.clear()
     refused = counts.total() - counts[202] - counts[200]
@@ -68,23 +71,13 @@ def check(
         raise typer.Exit(1)
 
 
-def _line(label: str, body: dict[str, Any], status: int, as_json: bool) -> str:
-    # Escaping all but ASCII also keeps a producer's control characters off the terminal.
-    return json.dumps(body | {"status": status}) if as_json else f"{printable(label)}: {describe(body, status)}"
-
-
 def _wrong_call(problem: str) -> NoReturn:
     typer.echo(f"somgate check: {printable(problem)}", err=True)
     raise typer.Exit(2)
 
 
 def _total_size(files: list[str]) -> int | None:
-    """None if any is a pipe. A misspelt name stops the command here, before any verdict is printed."""
-    for file in files:
-        if os.path.isdir(file):
-            _wrong_call(f"{file} is a folder. Name the files in it, such as {os.path.join(file, '*.json')}")
-        if file != "-" and not os.path.exists(file):
-            _wrong_call(f"there is no file {file}")
+    """None if any is a pipe."""
     return sum(map(os.path.getsize, files)) if all(map(os.path.isfile, files)) else None
 
 
@@ -105,9 +98,7 @@ def _gateway(schema_dir: Path | None, reference: bool, max_bytes: int | None) ->
     return Gateway(som, max_bytes or DEFAULT_MAX_BYTES)
 
 
-def _messages(files: list[str], max_bytes: int) -> Iterator[tuple[str, bytes]]:
-    from somgate.message_files import LONGEST, read_messages
-
+def _messages(files: list[str], max_bytes: int) -> Iterator[FileMessage]:
     for file in files:
         try:
             yield from read_messages(file, max(max_bytes, LONGEST))

@@ -80,6 +80,9 @@ def test_text_that_the_terminal_cannot_encode_is_spelt_out():
 PRETTY = json.dumps(snapshot(tags=[{"scheme": "newsroom", "value": "é"}]), indent=2).encode()
 ONE, TWO = encode(snapshot()), encode(snapshot(headline="a\u2028b"))
 
+AFTER = PRETTY.count(b"\n") + 2  # the line after it
+FRAMED = b"\0\0\0\0\n" + ONE  # Schema Registry's id 10 is a line end
+
 
 @pytest.mark.parametrize(
     ("content", "expected"),
@@ -95,20 +98,93 @@ ONE, TWO = encode(snapshot()), encode(snapshot(headline="a\u2028b"))
         pytest.param(ONE + b"\n\xff{\n" + TWO, [(1, ONE), (2, b"\xff{"), (3, TWO)], id="middle-line-broken"),
         pytest.param(b'{"a": NaN}\n{"b": NaN}', [(1, b'{"a": NaN}'), (2, b'{"b": NaN}')], id="all-lines-broken"),
         pytest.param(b"", [(1, b"")], id="empty"),
+        pytest.param(PRETTY + b"\n\n" + PRETTY + b"\n", [(1, PRETTY), (AFTER + 1, PRETTY)], id="as-jq-prints"),
+        pytest.param(ONE + b"\n" + PRETTY + b"\n" + TWO, [(1, ONE), (2, PRETTY), (AFTER + 1, TWO)], id="mixed"),
+        pytest.param(PRETTY[:-2] + b"\n" + PRETTY, [(1, PRETTY[:-2]), (AFTER - 1, PRETTY)], id="pretty-unclosed"),
+        pytest.param(PRETTY + PRETTY, [(1, PRETTY), (AFTER - 1, PRETTY)], id="pretty-joined-by-cat"),
+        pytest.param(ONE + TWO, [(1, ONE), (1, TWO)], id="joined-by-cat"),
+        pytest.param(b"[%b, %b]" % (ONE, TWO), [(1, ONE), (1, TWO)], id="array"),
+        pytest.param(codecs.BOM_UTF8 + b"[\r\n%b,\r\n%b\r\n]" % (ONE, TWO), [(2, ONE), (3, TWO)], id="array-bom-crlf"),
+        pytest.param(b'[{"a": "],\\""}, 7]', [(1, b'{"a": "],\\""}'), (1, b"7")], id="array-with-brackets-in-text"),
+        pytest.param(b"[{a},\n%b]" % ONE, [(1, b"{a}"), (2, ONE)], id="array-with-a-broken-entry"),
+        pytest.param(b"[\n%b" % ONE, [(2, ONE), (1, b"[")], id="array-never-closed"),
+        pytest.param(b"[%b,]" % ONE, [(1, ONE), (1, b",]")], id="array-with-a-last-comma"),
+        pytest.param(b"[%b] x" % ONE, [(1, ONE), (1, b"x")], id="array-and-more"),
     ],
 )
 def test_splitting_a_file_into_messages(write, content, expected):
     assert [
-        (label, raw.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").strip())
-        for label, raw in read_messages(write(content))
-    ] == [(f"in.json:{line}", raw) for line, raw in expected]
+        (message.line, message.raw.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").strip())
+        for message in read_messages(write(content))
+    ] == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\n" + PRETTY + b"\n\n",
+        PRETTY + b"\n}\n",
+        json.dumps(snapshot(tags=[{}, {}]), indent=0).encode(),
+        FRAMED,
+        PRETTY.decode().encode("utf-16"),
+        b"--x\r\nContent-Type: application/json\r\n\r\n%b\r\n--x--" % ONE,
+        b'{"events": [%b, %b]}' % (ONE, TWO),
+        b"[]",
+        b"[1, 2]",
+        b" \n",
+    ],
+    ids=range(10),
+)
+def test_a_file_of_one_body_keeps_the_bytes_that_the_bus_would_judge(write, content):
+    assert [message.raw for message in read_messages(write(content))] == [content]
+
+
+def test_an_array_may_be_longer_than_a_message_but_has_a_limit_too(write):
+    file = write(json.dumps([snapshot() for _ in range(5)], indent=2).encode())
+    assert [each["status"] for each in verdicts(run("--json", "--max-message-bytes", 1500, file))] == [202] * 5
+    with pytest.raises(OSError, match=r"array is longer than the limit of 1,500 bytes.*jq -c"):
+        list(read_messages(file, longest=1500))
+
+
+def test_a_folder_gives_its_json_files_as_a_person_counts_them(write):
+    os.makedirs("story/old.json")
+    names = ["s1.json", "S2.JSON", "s3.jsonl", "s10.json"]
+    for seq, name in enumerate(names, 1):
+        write(encode(snapshot("s", seq)), f"story/{name}")
+    write(b"notes", "story/README.txt")
+    write(b"\0", "story/._s1.json")
+    found = [(each["file"], each["line"], each["status"]) for each in verdicts(run("--json", "story"))]
+    assert found == [(f"story/{name}", 1, 202) for name in names]
+
+
+BROKEN = '{\n  "som_version": "1.0.0",\n  "é": 1 "b": 2\n}'.encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "column"),
+    [
+        (BROKEN, 3, 10),
+        (codecs.BOM_UTF8 + BROKEN.replace(b"\n", b"\r\n"), 3, 10),
+        (PRETTY + b"\n" + BROKEN + b"\n" + PRETTY, AFTER + 2, 10),
+        (b"[\n" + PRETTY + b",\n" + BROKEN + b"]", AFTER + 3, 10),
+        (ONE + b'\n{"a" 1}', 2, 6),
+        (b'[{}, {"a" 1}]', 1, 11),
+    ],
+    ids=["alone", "bom-crlf", "among-others", "in-an-array", "in-lines", "in-a-one-line-array"],
+)
+def test_a_syntax_error_is_placed_in_the_file(write, content, line, column):
+    file = write(content)
+    [verdict] = [each for each in verdicts(run("--json", file)) if rules(each) == ["message.not_json"]]
+    assert (verdict["file"], verdict["line"], verdict["column"]) == (file, line, column)
+    assert (f"at line {line}, column {column} " in verdict["message"]) is (b'"b": 2' in content)
+    assert f"{file}:{line}:{column}: 400 refused" in run(file).stdout
 
 
 @pytest.mark.parametrize("size", [1001, 1002, 1003, 50_000])
 def test_an_endless_line_is_cut_but_stays_too_long(write, size):
-    [(_, long), after] = read_messages(write(b"x" * size + b"\n" + ONE), longest=1000)
-    assert 1000 < len(long) < 1010
-    assert after == ("in.json:2", ONE)
+    [long, after] = read_messages(write(b"x" * size + b"\n" + ONE), longest=1000)
+    assert 1000 < len(long.raw) < 1010
+    assert after == ("in.json", 2, 1, ONE)
 
 
 def test_a_broken_pretty_file_is_one_refusal_and_a_broken_line_stops_nothing(write):
@@ -149,13 +225,14 @@ def test_another_schema_folder_by_variable(write, tmp_path):
     [
         ([], "Missing argument"),
         (["in.json", "absent.json"], "there is no file absent.json"),
-        (["."], "is a folder"),
+        (["in.json", "empty"], "the folder empty has no .json"),
         (["--schema-dir", "absent", "in.json"], "has no envelope.schema.json"),
         (["--max-message-bytes", "0", "in.json"], "Invalid value"),
     ],
 )
 def test_a_wrong_call_exits_with_2_before_any_verdict(write, arguments, problem):
     write(ONE)
+    os.mkdir("empty")
     result = run(*arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert problem in result.stderr

@@ -27,6 +27,19 @@ def test_files_and_standard_input_are_published_in_order_with_their_bytes(bus, c
     assert [record.value() for record in bus.accepted(client.workspace)][:2] == [pretty, encode(second)]
 
 
+def test_a_folder_of_arrays_and_pretty_files_is_published_with_the_place_of_each_message(regular, tmp_path):
+    first, second, third = (snapshot(tmp_path.name, seq) for seq in (1, 2, 3))
+    (tmp_path / "s2.json").write_text(f"[\n{json.dumps(first)},\n{json.dumps(second)}\n]")
+    (tmp_path / "s10.json").write_text('{\n  "a" 1\n}\n' + json.dumps(third, indent=2))
+    done = publish(regular, "--json", ".", cwd=tmp_path)
+    assert [(each["file"], each["line"], each["status"]) for each in json_lines(done.stdout)] == [
+        ("./s2.json", 2, 202),
+        ("./s2.json", 3, 202),
+        ("./s10.json", 2, 400),
+        ("./s10.json", 4, 202),
+    ]
+
+
 def test_a_refusal_sets_the_exit_status_and_the_rest_is_still_sent(regular):
     lines = [json.dumps(snapshot()), "{broken", "x" * 9_000_000, json.dumps(snapshot())]
     done = publish(regular, "--json", "-", stdin="\n".join(lines))
