@@ -1,0 +1,69 @@
+"""The folder that keeps what somgate downloads. Nothing in it is ever seen half written."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from somgate.processes import StartError
+
+_LONGEST_WAIT_SECONDS = 900
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "somgate"
+
+
+@contextmanager
+def sole_writer(say: Callable[[str], None]) -> Iterator[None]:
+    """Keeps other writers out. The lock ends with its process, however that ends. Raises StartError."""
+    folder = cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = open(folder / "lock", "w")  # noqa: SIM115
+    except OSError as error:
+        raise _cannot_write(error) from error
+    with lock:
+        if not _take(lock):
+            say(f"Waiting for another somgate, which is downloading into {folder}.")
+            deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+            while not _take(lock):
+                if time.monotonic() > deadline:
+                    raise StartError(f"Another somgate is still downloading into {folder}. Stop it, and try again.")
+                time.sleep(0.1)
+        yield
+
+
+def _take(lock: TextIO) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """For the sole writer. Raises StartError."""
+    partial = path.with_name(f"{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise _cannot_write(error) from error
+
+
+def _cannot_write(error: OSError) -> StartError:
+    return StartError(
+        f"Downloads cannot be kept in {cache_folder()}: {error.strerror}. "
+        "Mend that and run this again, or name another folder in XDG_CACHE_HOME."
+    )
