@@ -137,8 +137,9 @@ def create_connection(
     daily_quota: Quota = None,
     rate_limit: Rate = None,
     issuer: Annotated[str | None, typer.Option(help="Bind it to this OIDC issuer, instead of a secret.")] = None,
-    audience: Annotated[str | None, typer.Option(help="With --issuer: the token's aud.")] = None,
+    audience: Annotated[str | None, typer.Option(help="With --issuer: the token's aud, or else its client_id.")] = None,
     subject: Annotated[str | None, typer.Option(help="With --issuer: the token's sub.")] = None,
+    jwks_uri: Annotated[str | None, typer.Option(help="With --issuer: its keys' URL, in place of discovery.")] = None,
     data_dir: DataDir = None,
     kafka: KafkaOption = None,
     as_json: AsJson = False,
@@ -147,11 +148,12 @@ def create_connection(
     principal = _given(issuer=issuer, audience=audience, subject=subject)
     if len(principal) not in (0, 3):
         fail("--issuer, --audience and --subject go together.")
+    if jwks_uri is not None and not principal:
+        fail("--jwks-uri needs --issuer, --audience and --subject.")
     if role == "producer" and not system_ids:
         fail("A producer needs at least one --system-id. Use '*' for any.")
-    values = _given(
-        name=name, role=role, system_ids=system_ids, message_types=message_types, principal=principal or None
-    )
+    values = _given(name=name, role=role, system_ids=system_ids, message_types=message_types)
+    values |= _given(principal=principal or None, jwks_uri=jwks_uri)
     with _changes(data_dir, kafka) as changes:
         created, secret = changes.create_connection(workspace, **values, **_limits(daily_quota, rate_limit))
     _show(created.public() | _given(client_secret=secret), as_json)

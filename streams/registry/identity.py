@@ -30,6 +30,12 @@ def bearer_token(authorization: str | bytes | None) -> str:
     return token.strip()
 
 
+class _Vouched(Claims, frozen=True, kw_only=True):
+    """An outside token's claims, with the key set that its signature was found in."""
+
+    keys: oidc.IssuerKeys
+
+
 class Identities:
     """Methods raise RefusalError. A token's signature is checked once, and its standing every time."""
 
@@ -37,7 +43,7 @@ class Identities:
         self._registry = registry
         self._tokens = tokens
         self._read: dict[str | bytes | None, Claims] = {}
-        self._issuers: dict[str, oidc.IssuerKeys] = {}
+        self._key_sets: dict[tuple[str, str | None], oidc.IssuerKeys] = {}  # by issuer and named key set
 
     def known_producer(self, authorization: str | bytes | None, at: int) -> Connection | None:
         """The quick way, for a producer in good standing whose token was read before."""
@@ -90,29 +96,45 @@ class Identities:
 
     def _remembered(self, authorization: str | bytes | None) -> Claims | None:
         claims = self._read.get(authorization)
-        if claims and claims.principals and self._issuers[claims.principals[0].issuer].stale:
+        if isinstance(claims, _Vouched) and (claims.keys.stale or not self._vouched_for(claims)):
             return None
         return claims
 
     async def _read_outside(self, token: str, said: dict[str, Any], key_id: Any, refresh: Refresh) -> Claims:
+        """Only the key set of the token's own binding can vouch for it, and no other address is ever contacted."""
         issuer = said["iss"]
-        # Only issuers that an admin has named are ever contacted.
         if issuer not in self._registry.issuers:
             await refresh()
         if issuer not in self._registry.issuers:
             raise refusal("producer.unauthenticated", "The token's issuer is not known to this bus.")
-        keys = self._issuers.setdefault(issuer, oidc.IssuerKeys(issuer, self._forget_outside_tokens))
+        claims = _outside_claims(issuer, said)
+        if (bound := self._bound_to(claims)) is None or bound.deleted_at is not None:
+            await refresh()
+        if (bound := self._bound_to(claims)) is None:
+            raise _unbound()
+        new = oidc.IssuerKeys(issuer, self._forget_outside_tokens, bound.jwks_uri)
+        keys = self._key_sets.setdefault((issuer, bound.jwks_uri), new)
         current = await keys.refresh() if keys.stale or not keys.matching(key_id) else True
         if not keys.matching(key_id) and not current:
-            what = "The token's key is not known, and its issuer cannot be asked just now."
+            what = "The token's key is not known, and its issuer's keys cannot be read just now."
             raise refusal("registry.unavailable", what, oidc.SECONDS_BETWEEN_ASKING)
         for key in keys.matching(key_id):
             try:
                 jwt.api_jws.decode(token, key.key, oidc.ALGORITHMS)
             except Exception:  # a key of another type than the token's algorithm fails in many ways
                 continue
-            return _outside_claims(issuer, said)
+            return _Vouched(**msgspec.structs.asdict(claims), keys=keys)
         raise bad_signature()
+
+    def _bound_to(self, claims: Claims) -> Connection | None:
+        bound = self._registry.principals
+        client_id = next((bound[principal] for principal in claims.principals if principal in bound), "")
+        return self._registry.connections.get(client_id)
+
+    def _vouched_for(self, claims: _Vouched) -> Connection | None:
+        """The identity may have been bound anew, to another key set, since the token was read."""
+        bound = self._bound_to(claims)
+        return bound if bound and bound.jwks_uri == claims.keys.jwks_uri else None
 
     def _forget_outside_tokens(self) -> None:
         """A key may have been withdrawn."""
@@ -122,14 +144,10 @@ class Identities:
         require_current(claims, at)
         if claims.bus_admin:
             raise refusal("producer.not_registered", "An admin's token belongs to no connection.")
-        client_id = claims.subject
-        if claims.principals:
-            bound = self._registry.principals
-            client_id = next((bound[principal] for principal in claims.principals if principal in bound), "")
-            if not client_id:
-                raise refusal("producer.unauthenticated", "No connection is bound to the token's subject and audience.")
-        connection = self._registry.connections.get(client_id)
-        if connection is None:
+        if isinstance(claims, _Vouched):
+            if (connection := self._vouched_for(claims)) is None:
+                raise _unbound()
+        elif (connection := self._registry.connections.get(claims.subject)) is None:
             raise refusal("producer.not_registered", "The token's connection does not exist.")
         if claims.generation < len(connection.rotations) and at >= connection.rotations[claims.generation]:
             raise refusal("producer.unauthenticated", "The token is from before the secret was rotated.")
@@ -143,11 +161,16 @@ class _OutsideClaims(msgspec.Struct):
     nbf: float = 0
 
 
+def _unbound() -> RefusalError:
+    return refusal("producer.unauthenticated", "No connection is bound to the token's subject and audience.")
+
+
 def _outside_claims(issuer: str, said: dict[str, Any]) -> Claims:
     try:
-        given = msgspec.convert(said, _OutsideClaims)
+        given = msgspec.convert({"aud": said.get("client_id")} | said, _OutsideClaims)  # Cognito sends no aud
     except (ValueError, OverflowError):
-        raise refusal("producer.unauthenticated", "The token needs sub, aud and exp, of the usual types.") from None
+        what = "The token needs sub, exp, and aud or client_id, of the usual types."
+        raise refusal("producer.unauthenticated", what) from None
     audiences = [given.aud] if isinstance(given.aud, str) else given.aud
     principals = tuple(Principal(issuer, audience, given.sub) for audience in audiences)
     return Claims(given.sub, given.exp * 1000, 0, False, principals, given.nbf * 1000 - _CLOCK_SKEW_MS)

@@ -36,6 +36,7 @@ class IssuerKeys:
 
     issuer: str
     on_new_keys: Callable[[], None]
+    jwks_uri: str | None = None  # None: wherever the issuer's discovery document says
     keys: list[jwt.PyJWK] = field(default_factory=list)
     _failing: bool = False
     _asked_at: float = float("-inf")
@@ -61,19 +62,26 @@ class IssuerKeys:
     async def _ask(self) -> None:
         try:
             async with asyncio.timeout(_PATIENCE), aiohttp.ClientSession(trust_env=self._remote) as session:
-                discovery = await self._get(session, f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
-                self.keys = jwt.PyJWKSet.from_dict(await self._get(session, discovery["jwks_uri"])).keys
+                jwks_uri = self.jwks_uri or await self._discover(session)
+                self.keys = jwt.PyJWKSet.from_dict(await self._get(session, jwks_uri)).keys
             self._failing = False
             self.on_new_keys()
         except Exception as error:  # whatever a stranger's server sends, the bus goes on
             self._failing = True
             cause = f"{type(error).__name__}: {error}"[:300]
-            log.warning("Could not read an issuer's keys", extra=fields(issuer=self.issuer, cause=cause))
+            where = {"issuer": self.issuer, "jwks_uri": self.jwks_uri}
+            log.warning("Could not read an issuer's keys", extra=fields(**where, cause=cause))
         self._asked_at, self._asking = time.monotonic(), None
+
+    async def _discover(self, session: aiohttp.ClientSession) -> Any:
+        discovery = await self._get(session, f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
+        if (named := discovery.get("issuer")) != self.issuer:
+            raise ValueError(f"its discovery document is of another issuer, {named!r}")
+        return discovery["jwks_uri"]
 
     @property
     def _remote(self) -> bool:
-        return urlsplit(self.issuer).hostname not in _LOOPBACK
+        return urlsplit(self.jwks_uri or self.issuer).hostname not in _LOOPBACK
 
     async def _get(self, session: aiohttp.ClientSession, url: str) -> Any:
         if not is_safe_url(url) or (self._remote and urlsplit(url).hostname in _LOOPBACK):

@@ -65,11 +65,17 @@ const showSecret = ({ name, client_id, client_secret }) =>
   showOnce(`The secret of ${name}`, { "Client id": client_id, Secret: client_secret });
 
 function create(reload) {
-  const text = (label, name) => field(label, h("input", { name, spellcheck: "false" }));
+  const text = (label, name, hint) => field(label, h("input", { name, spellcheck: "false" }), hint);
   const outside = h(
     "details",
     h("summary", "Use an outside OIDC identity instead of a secret"),
-    h("div.stack", text("Issuer", "issuer"), text("Audience", "audience"), text("Subject", "subject")),
+    h(
+      "div.stack",
+      text("Issuer", "issuer"),
+      text("Audience", "audience", "The token's aud, or its client_id if it has no aud."),
+      text("Subject", "subject"),
+      text("Key set URL", "jwks_uri", "Optional. For an issuer whose discovery document cannot be read."),
+    ),
   );
   const grants = grantFields({});
   const role = select({ name: "role", onchange: () => (grants.hidden = role.value !== "producer") }, ROLES);
@@ -80,7 +86,7 @@ function create(reload) {
     async (values) => {
       const { issuer, audience, subject } = values;
       const principal = issuer || audience || subject ? { issuer, audience, subject } : null;
-      const asked = { ...grantsOf(values), role: values.role, principal };
+      const asked = { ...grantsOf(values), role: values.role, principal, jwks_uri: values.jwks_uri || null };
       if (asked.role === "producer" && !asked.system_ids.length)
         throw new Error("A producer needs a system id, or * for any.");
       const created = await call("POST", `${tenant()}/connections`, asked);
@@ -135,6 +141,7 @@ function table(connections, reload) {
         h("strong", each.name),
         h("p.mono.muted", each.client_id),
         each.principal && h("p.muted", each.principal.issuer),
+        each.jwks_uri && h("p.muted", `Keys: ${each.jwks_uri}`),
       ),
       h("td", each.role),
       h("td", badge(TONES[each.status], each.status)),

@@ -18,7 +18,10 @@ _NEW_KEY = {
 
 
 class Issuer:
-    """Clear `answering` to make it hang. Set `jwks` to serve those bytes instead of its keys."""
+    """Clear `answering` to make it hang. Set `jwks` to serve those bytes instead of its keys.
+
+    `discovery` is what that document says.
+    """
 
     def __init__(self):
         self.keys = {}  # by key id: algorithm and private key
@@ -30,6 +33,8 @@ class Issuer:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.issuer = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/{uuid4()}"  # a port may come round again
+        self.jwks_uri = f"{self.url}/keys"
+        self.discovery = {"issuer": self.url, "jwks_uri": self.jwks_uri}
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
     def add_key(self, key_id, algorithm="ES256"):
@@ -47,10 +52,10 @@ class Issuer:
         algorithm, key = self.keys[key_id]
         return jwt.api_jws.encode(json.dumps(self.claims(subject, **changes)).encode(), key, algorithm, {"kid": key_id})
 
-    def connect(self, bus, workspace=None, *, verified=True):
+    def connect(self, bus, workspace=None, *, verified=True, subject=None, **values):
         """A harness client with a token of this issuer, and its `subject`."""
-        subject = f"system:serviceaccount:news:{uuid4()}"
-        client = bus.connect(workspace, principal=self.principal(subject))
+        subject = subject or f"system:serviceaccount:news:{uuid4()}"
+        client = bus.connect(workspace, principal=self.principal(subject), **values)
         client.subject, client.token = subject, self.token(subject)
         if verified:
             bus.changes.verify(client.client_id, bus.changes.challenge(client.client_id)[1])
@@ -59,7 +64,7 @@ class Issuer:
     def document(self, path):
         if path.endswith("/.well-known/openid-configuration"):
             self.asked += 1
-            return json.dumps({"issuer": self.url, "jwks_uri": f"{self.url}/keys"}).encode()
+            return json.dumps(self.discovery).encode()
         keys = [
             jwt.get_algorithm_by_name(algorithm).to_jwk(key.public_key(), as_dict=True) | {"kid": key_id}
             for key_id, (algorithm, key) in list(self.keys.items())

@@ -2,6 +2,7 @@ import asyncio
 import copy
 import hmac
 import json
+import subprocess
 import time
 
 import jwt
@@ -11,7 +12,7 @@ from jwt.utils import base64url_encode
 
 from streams.gateway.verdict import RefusalError
 from streams.registry import oidc
-from tests.harness import headers, until
+from tests.harness import SOMGATE, environment, headers, until
 from tests.messages import rules, snapshot
 from tests.streams.registry.issuer import AUDIENCE, Issuer
 
@@ -73,8 +74,12 @@ def test_an_identity_publishes_only_after_answering_its_own_challenge_once(bus, 
     assert [headers(record)["producer"] for record in bus.accepted(client.workspace)] == [client.client_id] * 2
 
 
-@pytest.mark.parametrize("options", [{"key_id": "rsa"}, {"key_id": "edwards"}, {"aud": ["other", AUDIENCE]}], ids=str)
-def test_each_kind_of_key_and_a_list_of_audiences_work(issuer, outsider, options):
+@pytest.mark.parametrize(
+    "options",
+    [{"key_id": "rsa"}, {"key_id": "edwards"}, {"aud": ["other", AUDIENCE]}, {"aud": None, "client_id": AUDIENCE}],
+    ids=str,
+)
+def test_each_kind_of_key_and_each_way_to_name_the_audience_work(issuer, outsider, options):
     assert verdicts(holding(outsider, issuer.token(outsider.subject, **options))) == [ACCEPTED] * 2
 
 
@@ -88,6 +93,8 @@ def test_a_token_without_a_key_id_is_tried_against_every_key(issuer, outsider):
     [
         {"aud": "another"},
         {"aud": None},
+        {"aud": "another", "client_id": AUDIENCE},
+        {"aud": None, "client_id": "another"},
         {"aud": []},
         {"aud": {AUDIENCE: 1}},
         {"sub": "another"},
@@ -124,6 +131,58 @@ def test_an_issuer_that_no_admin_named_is_never_asked_and_cannot_sign_for_anothe
     assert verdicts(holding(outsider, own_issuer.token(outsider.subject))) == [UNKNOWN] * 2
     assert verdicts(holding(outsider, own_issuer.token(outsider.subject, iss=issuer.url))) == [UNKNOWN] * 2
     assert own_issuer.asked == 0
+
+
+def test_the_keys_of_a_discovery_document_that_names_another_issuer_are_not_used(bus, own_issuer):
+    own_issuer.discovery["issuer"] = other = f"{own_issuer.url}/other"
+    assert verdicts(own_issuer.connect(bus)) == [UNAVAILABLE] * 2
+    for role in (bus.ingresses[0], bus.workers[0]):
+        assert f"of another issuer, '{other}'" in role.log.read_text()
+
+
+def test_a_key_set_named_by_command_or_by_route_needs_no_discovery(bus, own_issuer, regular, tmp_path):
+    by_route = {"name": "n", "system_ids": ["*"], "principal": own_issuer.principal("a")}
+    by_route["jwks_uri"] = own_issuer.jwks_uri
+    flags = [f"--{name}={value}" for name, value in own_issuer.principal("b").items()]
+    command = [*SOMGATE, "connection", "create", regular.workspace, "n", "--system-id=*", "--json", *flags]
+    command.append(f"--jwks-uri={own_issuer.jwks_uri}")
+    for created in (
+        bus.admin("POST", f"/v1/tenants/{regular.workspace}/connections", json=by_route).json(),
+        json.loads(subprocess.check_output(command, env=environment(**bus.values), cwd=tmp_path, timeout=90)),
+    ):
+        assert created["jwks_uri"] == own_issuer.jwks_uri
+        client = holding(regular, own_issuer.token(created["principal"]["subject"]))
+        assert answer(client, bus.changes.challenge(created["client_id"])[1]).status_code == 200
+        assert verdicts(client) == [ACCEPTED] * 2
+    assert own_issuer.asked == 0
+
+
+def test_a_key_set_vouches_only_for_the_binding_that_names_it(bus, issuer, own_issuer, outsider):
+    def signed_by_named_set(subject, **changes):
+        return holding(named, own_issuer.token(subject, iss=issuer.url, **changes))
+
+    named = issuer.connect(bus, outsider.workspace, jwks_uri=own_issuer.jwks_uri)
+    remembered = signed_by_named_set(named.subject)
+    assert verdicts(remembered) == [ACCEPTED] * 2
+    assert verdicts(named) == [UNKNOWN] * 2, "its token has the signature of the discovered keys"
+    assert verdicts(signed_by_named_set(outsider.subject)) == [UNKNOWN] * 2
+
+    second_audience = issuer.principal(outsider.subject) | {"audience": "second"}
+    bus.connect(outsider.workspace, principal=second_audience, jwks_uri=own_issuer.jwks_uri)
+    assert verdicts(signed_by_named_set(outsider.subject, aud=[AUDIENCE, "second"])) == [UNKNOWN] * 2
+    assert verdicts(signed_by_named_set(outsider.subject, aud=["second", AUDIENCE])) == [UNVERIFIED] * 2
+
+    bus.changes.delete(named.client_id)
+    rebound = issuer.connect(bus, outsider.workspace, subject=named.subject)
+    until(lambda: verdicts(rebound) == [ACCEPTED] * 2, "the new binding to work")
+    assert verdicts(remembered) == [UNKNOWN] * 2
+
+
+def test_a_key_set_needs_an_identity_and_a_safe_url(bus, issuer, regular):
+    with pytest.raises(RefusalError, match="Only a connection with an outside identity"):
+        bus.connect(regular.workspace, jwks_uri=issuer.jwks_uri)
+    with pytest.raises(RefusalError, match="key set must be an https URL"):
+        bus.connect(regular.workspace, principal=issuer.principal("any"), jwks_uri="keys.json")
 
 
 def test_a_new_key_is_learnt_and_a_withdrawn_one_stops_working(bus, own_issuer):
