@@ -1,6 +1,7 @@
 """One client's connection, below the routes: the bound on request heads, floods, and what is not HTTP."""
 
 import asyncio
+import select
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import StreamReader, web
@@ -8,7 +9,7 @@ from aiohttp.http import HttpProcessingError, HttpVersion11, RawRequestMessage
 
 from ingress import metrics
 from ingress.responses import raw_response, refused_response
-from streams.gateway.verdict import refuse
+from streams.gateway.verdict import Refused, refuse
 from streams.logs import log
 from streams.registry.identity import MAX_TOKEN_LENGTH
 
@@ -30,7 +31,21 @@ class HttpConnection(web.RequestHandler):
         self._last_body: StreamReader | None = None
         self._head_bytes = 0
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if self in self._listener.open:
+            self._listener.silent[self] = None
+        else:  # dropped while it was being set up
+            self.drop()
+
+    def has_unread_input(self) -> bool:
+        poll = select.poll()
+        if self.transport:
+            poll.register(self.transport.get_extra_info("socket"), select.POLLIN)
+        return bool(poll.poll(0))
+
     def data_received(self, data: bytes) -> None:
+        self._listener.silent.pop(self, None)
         waiter = self._waiter  # aiohttp's handler, between two requests
         if waiter is None or waiter.done() or self._listener.shedder.room > len(self._listener.unrouted):
             self._parse(data)
@@ -72,10 +87,9 @@ class HttpConnection(web.RequestHandler):
             self._listener.unrouted.add(self)
         elif in_head:
             self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES and self.transport:
+            if self._head_bytes > MAX_HEAD_BYTES:
                 what = f"The request's headers are longer than {MAX_HEAD_BYTES:,} bytes."
-                self.transport.write(raw_response(metrics.counted(refuse("request.invalid", what)), close=True))
-                self.drop()
+                self.drop(refuse("request.invalid", what))
 
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
@@ -92,9 +106,11 @@ class HttpConnection(web.RequestHandler):
         response.force_close()
         return response
 
-    def drop(self) -> None:
+    def drop(self, answer: Refused | None = None) -> None:
         self._forget()
         if self.transport:
+            if answer:
+                self.transport.write(raw_response(metrics.counted(answer), close=True))
             self.transport.abort()
 
     def connection_lost(self, exc: BaseException | None) -> None:
@@ -105,3 +121,4 @@ class HttpConnection(web.RequestHandler):
         self._listener.open.discard(self)
         self._listener.unrouted.discard(self)
         self._listener.idle_since.pop(self, None)
+        self._listener.silent.pop(self, None)
