@@ -3,17 +3,18 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, zip_longest
+from functools import partial
+from itertools import chain, count, zip_longest
 
 import msgspec
 from aiohttp import web
 
 from ingress.context import Context
-from ingress.publish import record, traceparent_of
+from ingress.publish import record, trace_of
 from streams.attestation import Kind
 from streams.gateway.keys import skim_key
 from streams.gateway.stages import too_large
-from streams.gateway.verdict import refuse
+from streams.gateway.verdict import Refused, refuse
 from streams.kafka import partition_of
 from streams.records import Reply, reply_of
 from streams.registry.model import Connection
@@ -25,32 +26,47 @@ CHUNK_BYTES = 1 << 20
 CHUNKS_IN_FLIGHT = 3
 
 _windows: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CHUNKS_IN_FLIGHT))
-_UNSENT = reply_of(0, refuse("bus.overloaded", "The bus fell behind, so this event was not sent."))
+_numbers = count(1)
+_UNSENT = refuse("bus.overloaded", "The bus fell behind, so this event was not sent.")
+_BEHIND = "An earlier event of this story in the bulk failed so, and this one was not sent."
 
 _Event = tuple[int, msgspec.Raw, bytes | None, int | None]  # its place in the request, bytes, key and partition
+_Sent = tuple[_Event, asyncio.Future[Reply]]
 
 
 class BulkSender:
+    """Sends no event of a story once an earlier one is known to need sending again.
+
+    Those that were on their way by then are held back by the worker.
+    """
+
     def __init__(self, context: Context, request: web.Request, connection: Connection) -> None:
         self._context = context
         self._request = request
         self._connection = connection
         self._window = _windows[connection.workspace]
-        self._replies: list[Reply] = []
-        self._stalled = False  # then later snapshots must not overtake one whose fate is unknown
+        self._trace = trace_of(request)
+        self._number = next(_numbers)
+        self._replies: dict[int, Reply] = {}  # by place in the request
+        self._awaited: dict[int, _Sent] = {}
+        self._failed: dict[bytes | None, Refused] = {}  # by key: what the story's later events get
+        self._stalled = False  # after a 503, more would only add to the bus's trouble
 
     async def send(self, events: Sequence[msgspec.Raw]) -> list[Reply]:
         """A reply for each event, in the order given."""
-        self._replies = [_UNSENT] * len(events)
-        queue, sent = await self._in_sending_order(events), 0
+        queue, taken = await self._in_sending_order(events), 0
         async with asyncio.TaskGroup() as chunks:
-            while sent < len(queue) and await self._enter_window():
+            while taken < len(queue) and await self._enter_window():
                 most = CHUNK_EVENTS_BESIDE_SINGLES if self._context.bus.serving_singles else CHUNK_EVENTS
-                answers = self._send_chunk(queue[sent : sent + most])
-                sent += len(answers)
-                chunks.create_task(self._collect(answers))
+                chunk = _within_bytes(queue[taken : taken + most])
+                taken += len(chunk)
+                chunks.create_task(self._collect(self._send_chunk(chunk)))
                 await asyncio.sleep(0)
-        return self._replies
+        for number, (place, body, _, _) in enumerate(queue[taken:]):
+            self._turn_away(place, body, _UNSENT)
+            if number % 250 == 0:
+                await asyncio.sleep(0)
+        return [self._replies[place] for place in range(len(events))]
 
     async def _in_sending_order(self, events: Sequence[msgspec.Raw]) -> list[_Event]:
         """In runs of one partition, which keeps each story's order. A transaction pays for each partition."""
@@ -58,8 +74,7 @@ class BulkSender:
         by_partition: defaultdict[int | None, list[_Event]] = defaultdict(list)
         for place, event in enumerate(events):
             if len(event) > limit:
-                record(self._context, self._request, too_large(limit), bytes(event), self._connection)
-                self._replies[place] = reply_of(0, too_large(limit))
+                self._turn_away(place, event, too_large(limit))
             else:
                 key = skim_key(event)
                 home = None if key is None else partition_of(key, partitions)
@@ -77,27 +92,58 @@ class BulkSender:
                 await self._window.acquire()
         except TimeoutError:
             return False
+        # A failure can come before the verdicts that `_collect` is still waiting for.
+        for event, answer in list(self._awaited.values()):
+            if answer.done():
+                self._settle(event, answer.result())
         if self._stalled:
             self._window.release()
         return not self._stalled
 
-    def _send_chunk(self, events: list[_Event]) -> dict[int, asyncio.Future[Reply]]:
-        """Sends the first of `events`, and more up to a bound in bytes or a failure."""
-        who, traceparent = (self._connection.workspace, self._connection.client_id), traceparent_of(self._request)
-        answers, size = {}, 0
-        for place, event, key, home in events:
-            answers[place] = self._context.bus.ask(
-                Kind.PUBLISH, *who, bytes(event), key, traceparent, partition=home, in_bulk=True
-            )
-            self._stalled |= answers[place].done()
-            if self._stalled or (size := size + len(event)) > CHUNK_BYTES:
-                break
-        return answers
+    def _send_chunk(self, events: list[_Event]) -> list[_Sent]:
+        who, (traceparent, tracestate) = (self._connection.workspace, self._connection.client_id), self._trace
+        ask = partial(self._context.bus.ask, Kind.PUBLISH, *who, tracestate=tracestate, bulk=self._number)
+        sent = []
+        for event in events:
+            place, body, key, home = event
+            if self._stalled or key in self._failed:
+                self._turn_away(place, body, self._failed.get(key, _UNSENT))
+                continue
+            answer = ask(bytes(body), key, traceparent, partition=home)
+            self._awaited[place] = event, answer
+            sent.append((event, answer))
+            if answer.done():
+                self._settle(event, answer.result())
+        return sent
 
-    async def _collect(self, answers: dict[int, asyncio.Future[Reply]]) -> None:
+    async def _collect(self, sent: list[_Sent]) -> None:
         try:
-            for place, answer in answers.items():
-                self._replies[place] = reply = await answer
-                self._stalled |= reply.status == 503
+            for event, answer in sent:
+                self._settle(event, await answer)
         finally:
             self._window.release()
+
+    def _settle(self, event: _Event, reply: Reply) -> None:
+        place, body, key, _ = event
+        if self._awaited.pop(place, None) is None:
+            return
+        self._replies[place] = reply
+        if reply.rule == "bus.overloaded":  # the ingress's own refusal, which no worker has recorded
+            self._turn_away(place, body, msgspec.json.decode(reply.body, type=Refused))
+        if reply.status == 503:
+            self._stalled = True
+        elif reply.retry_after and key is not None:
+            self._failed[key] = refuse(reply.rule, _BEHIND, reply.retry_after)
+
+    def _turn_away(self, place: int, body: msgspec.Raw, refused: Refused) -> None:
+        record(self._context, self._request, refused, bytes(body), self._connection)
+        self._replies[place] = reply_of(0, refused)
+
+
+def _within_bytes(events: list[_Event]) -> list[_Event]:
+    """The first of `events`, and more until they pass the bound."""
+    size = 0
+    for number, (_, body, _, _) in enumerate(events, 1):
+        if (size := size + len(body)) > CHUNK_BYTES:
+            return events[:number]
+    return events

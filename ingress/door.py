@@ -7,11 +7,10 @@ from aiohttp import web
 from ingress import metrics, oauth
 from ingress.context import CONTEXT, Context
 from ingress.firewall import rate_group
+from ingress.publish import record
 from ingress.responses import refused_response
-from streams.clock import now_ms
-from streams.gateway.verdict import RefusalError, Refused, quote, refusal, refuse
+from streams.gateway.verdict import RefusalError, quote, refusal, refuse
 from streams.logs import fields, log
-from streams.records import Arrival
 from streams.registry.identity import StandingError
 
 PROBES = ("/healthz", "/readyz")  # an orchestrator's address is seldom on the allow list
@@ -57,10 +56,6 @@ def _admit(context: Context, request: web.Request) -> None:
             raise refusal("request.blocked", f"The address {client} is not allowed.")
         context.rates.spend(rate_group(client), context.settings.address_rate_limit)
     except RefusalError as error:
-        _record(context, request, error.refused)
+        if request.match_info.route.name in _PUBLISHING:
+            record(context, request, error.refused, None, None)
         raise
-
-
-def _record(context: Context, request: web.Request, refused: Refused) -> None:
-    if context.connected and request.match_info.route.name in _PUBLISHING:
-        context.refusals.record(refused, Arrival("http", now_ms()), None)

@@ -17,7 +17,7 @@ from streams.gateway.document import strip_bom
 from streams.gateway.keys import skim_key
 from streams.gateway.verdict import RefusalError, Refused
 from streams.logs import fields, log
-from streams.records import Arrival, Reply, traceparent_in
+from streams.records import Arrival, Reply, traceparent_in, tracestate_in
 from streams.registry.identity import StandingError
 from streams.registry.model import Connection
 
@@ -57,12 +57,16 @@ async def validate(request: web.Request) -> web.Response:
 
 
 async def _ask(context: Context, request: web.Request, kind: Kind, connection: Connection, body: bytes) -> Reply:
-    key = skim_key(strip_bom(body))
-    return await context.bus.ask(kind, connection.workspace, connection.client_id, body, key, traceparent_of(request))
+    key, (traceparent, tracestate) = skim_key(strip_bom(body)), trace_of(request)
+    who = connection.workspace, connection.client_id
+    return await context.bus.ask(kind, *who, body, key, traceparent, tracestate=tracestate)
 
 
-def traceparent_of(request: web.Request) -> str | None:
-    return traceparent_in(request.headers.get("traceparent"))
+def trace_of(request: web.Request) -> tuple[str | None, str | None]:
+    """The valid traceparent and tracestate. The second means nothing alone, and may come in several headers."""
+    if (traceparent := traceparent_in(request.headers.get("traceparent"))) is None:
+        return None, None
+    return traceparent, tracestate_in(",".join(request.headers.getall("tracestate", ())))
 
 
 def count(connection: Connection, reply: Reply) -> None:
@@ -96,4 +100,5 @@ def record(
 ) -> None:
     if context.connected:
         who = (connection.workspace, connection.client_id) if connection else (None, None)
-        context.refusals.record(refused, Arrival("http", now_ms(), None, traceparent_of(request), *who), body)
+        traceparent, tracestate = trace_of(request)
+        context.refusals.record(refused, Arrival("http", now_ms(), None, traceparent, *who, tracestate), body)

@@ -4,7 +4,19 @@ import json
 
 import pytest
 
+from ingress.bulk_sender import CHUNK_EVENTS, CHUNKS_IN_FLIGHT
+from tests.harness import Bus, until
+from tests.ingress.guarded import extra_ingress, paused, through
 from tests.messages import encode, event, padded, rules, snapshot
+
+PAST_THE_WINDOW = CHUNK_EVENTS * CHUNKS_IN_FLIGHT + 50
+
+
+@pytest.fixture(scope="module")
+def own_bus(kafka_address, tmp_path_factory):
+    """So that other tests need not read past all these events."""
+    with Bus(kafka_address, tmp_path_factory.mktemp("bulks"), session_timeout_seconds=30) as bus:
+        yield bus.start()
 
 
 def post(client, body, **options):
@@ -36,15 +48,48 @@ def test_each_event_gets_its_own_verdict_in_order(bus, client):
     assert len(bus.accepted(client.workspace)) == 2
 
 
-def test_five_thousand_events_keep_the_order_of_each_story(new_bus):
-    bus = new_bus().start()  # its own, so that other tests need not read past all these
-    client = bus.connect()
+def test_five_thousand_events_keep_the_order_of_each_story(own_bus):
+    client = own_bus.connect()
     events = client.bulk([snapshot(f"story-{n % 5}", n // 5 + 1) for n in range(5000)]).json()["events"]
     assert [(each["status"], rules(each)) for each in events] == [("ACCEPTED", [])] * 5000
     numbers = {}
-    for record in bus.accepted(client.workspace):
+    for record in own_bus.accepted(client.workspace):
         numbers.setdefault(record.key(), []).append(json.loads(record.value())["payload"]["sequence_number"])
     assert list(numbers.values()) == [list(range(1, 1001))] * 5
+
+
+def test_after_a_429_a_storys_later_events_are_not_sent_and_can_be_sent_again(own_bus):
+    client = own_bus.connect(daily_quota=2)
+    messages = [snapshot("story", number + 1) for number in range(PAST_THE_WINDOW)]
+    failed = client.bulk(messages).json()["events"][2:]
+    assert {(each["status_code"], *rules(each)) for each in failed} == {(429, "quota.exceeded")}
+    assert "was not sent" in failed[-1]["message"]
+    until(lambda: len(own_bus.values_of("refused", producer=client.client_id)) == len(failed), "a record of each")
+
+    own_bus.changes.update_connection(client.client_id, daily_quota=None)
+    until(lambda: client.validate(messages[2]).status_code == 202, "the quota to be lifted")
+    assert {each["status"] for each in client.bulk(messages[2:]).json()["events"]} == {"ACCEPTED"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "sent"),
+    [({}, CHUNK_EVENTS * CHUNKS_IN_FLIGHT), ({"max_waiting": 5}, 5)],
+    ids=["a full window", "too many waiting"],
+)
+def test_after_a_503_nothing_more_is_sent_and_the_rest_is_sampled(own_bus, tmp_path, settings, sent):
+    client = own_bus.connect()
+    messages = [snapshot("story", number + 1) for number in range(PAST_THE_WINDOW)]
+    with extra_ingress(own_bus, tmp_path, verdict_wait_seconds=1, **settings) as ingress:
+        with paused(own_bus.workers[0].process):
+            events = through(ingress, client).bulk(messages).json()["events"]
+        assert {rules(each)[0] for each in events[:sent]} <= {"message.in_flight", "bus.publish_failed"}
+        assert {rules(each)[0] for each in events[sent:]} == {"bus.overloaded"}
+        first_unsent = {"producer": client.client_id, "message_id": messages[sent]["message_id"]}
+        (sample,) = until(lambda: own_bus.values_of("refused", **first_unsent), "a sample")
+    assert (sample["status"], sample["attempts"]) == (503, 1)
+    again = [each["status"] for each in client.bulk(messages).json()["events"]]
+    assert set(again) <= {"DUPLICATE", "ACCEPTED"}
+    assert set(again[sent:]) == {"ACCEPTED"}
 
 
 def test_an_event_reaches_the_accepted_topic_with_its_exact_bytes(bus, client):

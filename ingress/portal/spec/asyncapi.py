@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ingress.portal.spec import components
-from ingress.portal.spec.components import Json, ref
+from ingress.portal.spec.components import TRACE_HEADERS, Json, ref
 
 _ABOUT = (
     "The Kafka topics of a somgate bus. Read with `isolation.level=read_committed`. Every topic spans all workspaces, "
     "and the intake holds live tokens, so reading one is a privilege over the whole bus."
 )
 _STORY_KEY = "payload.story_id, else correlation_id in lower case. Past 1,024 bytes, its SHA-256 in hexadecimal."
-_TRACEPARENT = {"traceparent": "A W3C trace context, passed on from the producer."}
+_RESTORED_AT = "When the bus was last restored from a backup, in RFC 3339. Absent if it never was."
 
 
 class _Topic(NamedTuple):
@@ -28,7 +28,7 @@ _TOPICS = {
         f"Any or none. A story keeps its order if it stays on one partition. Best: {_STORY_KEY}",
         (
             {"authorization": "Bearer, a space, and a token from /v1/oauth/token."},
-            {"request-id": "Asks for a record on the verdicts topic, with this key."} | _TRACEPARENT,
+            {"request-id": "Asks for a record on the verdicts topic, with this key."} | TRACE_HEADERS,
         ),
     ),
     "accepted": _Topic(
@@ -45,7 +45,7 @@ _TOPICS = {
                 "received_at": "When it reached the intake, in RFC 3339.",
                 "intake": "Its place there, as partition:offset.",
             },
-            {"tolerated": "The verdict's notes, as a JSON array."} | _TRACEPARENT,
+            {"tolerated": "The verdict's notes, as a JSON array.", "restored_at": _RESTORED_AT} | TRACE_HEADERS,
         ),
     ),
     "refused": _Topic("A record of each refused attempt, with its body.", "RefusalRecord", f"If known: {_STORY_KEY}"),

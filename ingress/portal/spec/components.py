@@ -7,6 +7,10 @@ from typing import Any
 import schemas
 
 Json = dict[str, Any]
+TRACE_HEADERS = {
+    "traceparent": "A W3C trace context, passed on from the producer if it is valid.",
+    "tracestate": "Its vendors' data, passed on if it is valid and beside a valid traceparent.",
+}
 VERSION = version("somgate")
 _RECORD_NAMES = {"refusal": "RefusalRecord", "admin": "AdminRecord", "verdict-record": "VerdictRecord"}
 

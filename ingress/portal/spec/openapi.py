@@ -10,7 +10,7 @@ import msgspec
 from ingress.oauth import TOKEN_PATH
 from ingress.portal.paging import Page
 from ingress.portal.spec import components
-from ingress.portal.spec.components import Json, ref
+from ingress.portal.spec.components import TRACE_HEADERS, Json, ref
 from ingress.portal.spec.operations import BY_TAG, SCHEMAS, Media, Operation, Who
 from streams.gateway.keys import MAX_KEY_BYTES
 from streams.gateway.rules import RULES
@@ -78,6 +78,7 @@ def document(schema_dir: Path | None = None) -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "somgate", "version": components.VERSION, "description": _ABOUT},
+        "servers": [{"url": ".", "description": "Where this document is, with any path prefix of a proxy."}],
         "tags": [{"name": tag} for tag in BY_TAG],
         "paths": paths,
         "components": {
@@ -96,7 +97,7 @@ def _operation(operation: Operation, tag: str, types: _Types) -> Json:
     for status in _refusal_statuses(operation):
         shared = {"$ref": f"#/components/responses/{status}"}
         responses[status] = _refusal(status, "OAuthError") if operation.who == "client" else shared
-    described = {
+    described: Json = {
         "operationId": operation.name,
         "tags": [tag],
         "summary": operation.summary,
@@ -105,6 +106,11 @@ def _operation(operation: Operation, tag: str, types: _Types) -> Json:
         "parameters": _path_parameters(operation.route) + _query_parameters(operation.query),
         "responses": {str(status): responses[status] for status in sorted(responses)},
     }
+    if operation.who == "producer":
+        described["parameters"] += [
+            {"name": name, "in": "header", "description": about, "schema": {"type": "string"}}
+            for name, about in TRACE_HEADERS.items()
+        ]
     if operation.body is not None:
         described["requestBody"] = {"required": True, "content": types.content(operation.body)}
     return described
