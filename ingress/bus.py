@@ -10,12 +10,12 @@ import msgspec
 
 from ingress import metrics
 from ingress.settings import IngressSettings
-from streams import kafka
+from streams import clock, kafka
 from streams.attestation import HEADER, Attestation, Kind, Notary, ReplyTo
 from streams.clock import now_ms
 from streams.gateway.verdict import refuse
-from streams.kafka import KafkaException, Sender, partition_of
-from streams.logs import exit_now, fields, log
+from streams.kafka import KafkaException, Sender, TopicPartition, partition_of
+from streams.logs import exit_now, fields, log, warn_of_clock, warn_seldom
 from streams.records import Reply, reply_of, unpack_replies
 from streams.runtime import resolve
 from streams.topics import Layout
@@ -32,11 +32,17 @@ class _Waiting(msgspec.Struct, gc=False):
     deadline: float
     ticket: int
     sender: Sender
+    signed_at: int
     written: bool = False
 
-    def delivered(self, error: Any, _: Any) -> None:
+    def delivered(self, error: Any, record: Any) -> None:
         self.written = error is None
-        if error is not None:
+        if error is None:
+            if abs((appended_at := record.timestamp()[1]) - self.signed_at) > clock.TOLERANCE_MS:
+                metrics.CLOCK_AHEAD.set((ahead := clock.follow_broker(self.signed_at, appended_at)) / 1000)
+                if ahead:
+                    warn_of_clock(ahead)
+        else:
             self.sender.delivered(error)
             self.fail("bus.publish_failed", f"Kafka did not take the message ({error.name()}).")
 
@@ -75,14 +81,24 @@ class Bus:
         metrics.WAITING.set_function(self._waiting.__len__)
 
         # Each ingress reads one partition of the replies, so it seldom fetches another's.
-        self._reply_to = ReplyTo(secrets.token_urlsafe(8), secrets.randbelow(layout.reply_partitions))
-        topic, partition = layout.topics.replies, self._reply_to.partition
+        self._topic_of_replies = layout.found[topic := layout.topics.replies]
+        partition = secrets.randbelow(self._topic_of_replies.partitions)
+        self._reply_to = ReplyTo(secrets.token_urlsafe(8), partition)
         end = kafka.offsets(kafka.admin(settings), topic, [partition])[partition]
-        self._replies = kafka.reader(settings, {"isolation.level": "read_uncommitted"})
-        self._replies.assign([kafka.TopicPartition(topic, partition, end)])
+        self._replies = kafka.reader(settings, {"isolation.level": "read_uncommitted"}, skip_damage=True)
+        self._replies.assign([TopicPartition(topic, partition, end)])
+        self._new_replies: TopicPartition | None = None
         self._listener = threading.Thread(target=self._listen, name="replies", daemon=True)
         self._listener.start()
         loop.call_soon_threadsafe(self._sweep)
+        loop.call_soon_threadsafe(self.ask, Kind.PROBE, "", "", b"{}", None)  # its append time checks our clock
+
+    def follow_replies(self, layout: Layout) -> None:
+        """From any thread, after the topics have changed."""
+        if (found := layout.found[layout.topics.replies]).id != self._topic_of_replies.id:
+            self._topic_of_replies = found
+            self._reply_to = ReplyTo(self._reply_to.ingress, self._reply_to.partition % found.partitions)
+            self._new_replies = TopicPartition(layout.topics.replies, self._reply_to.partition, kafka.OFFSET_BEGINNING)
 
     def ask(
         self,
@@ -96,30 +112,30 @@ class Bus:
         tracestate: str | None = None,
         partition: int | None = None,
         bulk: int = 0,
-        in_bulk: bool = False,
     ) -> asyncio.Future[Reply]:
         """Always resolves within the wait, with a 503 at worst. Messages with one `bulk` number keep their order."""
         self._ticket = ticket = self._ticket + 1
-        lane = self._lane_for(_BULK_FROM if bulk or in_bulk else len(self._waiting))
+        lane = self._lane_for(_BULK_FROM if bulk else len(self._waiting))
         deadline = time.monotonic() + self._settings.verdict_wait_seconds
-        waiting = _Waiting(self._loop.create_future(), deadline, ticket, lane.sender)
+        waiting = _Waiting(self._loop.create_future(), deadline, ticket, lane.sender, now_ms())
         if self.room <= 0:
             waiting.fail("bus.overloaded", f"{len(self._waiting):,} messages are waiting for verdicts already.")
             return waiting.future
-        if kind is Kind.PUBLISH and not (bulk or in_bulk):
+        if kind is Kind.PUBLISH and not bulk:
             self._last_single = time.monotonic()
         if partition is None:
             partition = ticket % self.partitions if key is None else partition_of(key, self.partitions)
+        caller = workspace, producer, traceparent, self._reply_to, ticket
         attestation = Attestation(
-            kind, partition, lane.name, ticket, now_ms(), workspace, producer, traceparent, self._reply_to, ticket
+            kind, partition, lane.name, ticket, waiting.signed_at, *caller, tracestate=tracestate, bulk=bulk
         )
-        attestation.tracestate, attestation.bulk = tracestate, bulk
         headers = [(HEADER, self._notary.sign(attestation, body))]
         try:
             lane.sender.client.produce(self._intake, body, key, partition, waiting.delivered, headers=headers)
         except (BufferError, KafkaException) as error:
             if isinstance(error, KafkaException) and error.args[0].fatal():
                 exit_now("The intake producer cannot go on", error)
+            warn_seldom("Kafka is not taking messages", cause=str(error))
             waiting.fail("bus.publish_failed", "Kafka is not taking messages.")
         else:
             self._waiting[ticket] = waiting
@@ -145,8 +161,11 @@ class Bus:
         me = self._reply_to.ingress.encode()
         try:
             while not self._closing:
+                if place := self._new_replies:
+                    self._new_replies = None
+                    self._replies.renew([place])
                 record = self._replies.poll(0.2)
-                if record is not None and record.error() is None and record.key() == me:
+                if record is not None and record.key() == me:
                     self._loop.call_soon_threadsafe(self._resolve, record.value())
         except BaseException as error:
             exit_now("Reading replies failed", error)

@@ -13,14 +13,16 @@ from ingress.firewall import Firewall, rate_group
 from ingress.limits import Budget, Lease, RateLimiter
 from ingress.refusals import RefusalLog
 from ingress.settings import IngressSettings
-from streams import topics
 from streams.clock import now_ms
+from streams.cluster_checks import warn_at_start
+from streams.enrolment import enrol
 from streams.gateway.document import strip_bom
 from streams.gateway.verdict import refusal
 from streams.registry.identity import Identities
 from streams.registry.model import Connection, in_words
 from streams.registry.tokens import Tokens
 from streams.registry.view import Registry
+from streams.topic_watch import TopicWatch
 
 SMALL_BODY = 65_536
 LEAST_REQUEST_RATE = 20  # a second: a page of the portal makes several calls at once
@@ -48,11 +50,12 @@ class Context:
 
     def connect(self, loop: asyncio.AbstractEventLoop) -> None:
         """Blocks for a while. Raises SetupError, KafkaException or RefusalError."""
-        layout = topics.ensure(self.settings, patience=2)
-        self.registry.start()
+        layout = enrol(self.settings, self.registry, "ingress", patience=2)
         self.refusals = RefusalLog(self.settings, layout.topics.refused)
         self.bus = Bus(self.settings, layout, loop)
+        TopicWatch(self.settings, layout, self.bus.follow_replies)
         self.connected = True
+        warn_at_start(self.settings, layout)
 
     def require_connected(self) -> None:
         if not self.connected:

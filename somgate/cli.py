@@ -5,7 +5,7 @@ import sys
 import typer
 
 from schemas import PackError
-from somgate import audit, check, explain, manage, publish, roles, tail, up
+from somgate import audit, check, explain, manage, publish, recovery, roles, tail, up
 from somgate.display import printable
 from somgate.processes import StartError
 from streams.gateway.rules import rule_for
@@ -20,6 +20,8 @@ app = typer.Typer(
 for command in (up.up, roles.ingress, roles.worker, check.check, publish.publish, tail.tail, explain.explain):
     app.command()(command)
 app.command()(audit.audit)
+app.command()(recovery.restored)
+app.add_typer(recovery.registry, name="registry")
 app.add_typer(manage.workspace, name="workspace")
 app.add_typer(manage.connection, name="connection")
 

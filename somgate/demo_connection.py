@@ -5,15 +5,16 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from streams.enrolment import enrol
 from streams.registry.changes import Changes
 from streams.registry.model import hash_secret
 from streams.registry.view import Registry
-from streams.settings import KafkaSettings
-from streams.topics import UnreachableError, ensure
+from streams.settings import BusSettings
+from streams.topics import UnreachableError
 
 
 def ensure_connection(
-    settings: KafkaSettings,
+    settings: BusSettings,
     kept: dict[str, Any],
     workspace: str,
     system_ids: tuple[str, ...],
@@ -22,16 +23,15 @@ def ensure_connection(
 ) -> dict[str, Any]:
     """New credentials, or nothing if the `kept` ones still stand. Calls `check` while it waits for Kafka."""
     deadline = time.monotonic() + patience
-    while True:
-        try:
-            ensure(settings, patience=2)
-            break
-        except UnreachableError:
-            check()
-            if time.monotonic() > deadline:
-                raise
     with closing(Registry(settings)) as registry:
-        registry.start()
+        while True:
+            try:
+                enrol(settings, registry, "somgate up", patience=2)  # nothing may be added to another's bus
+                break
+            except UnreachableError:
+                check()
+                if time.monotonic() > deadline:
+                    raise
         known = registry.connections.get(kept.get("client_id", ""))
         if known and known.secret_hash == hash_secret(kept["client_secret"]):
             return {}

@@ -1,5 +1,6 @@
 """The processes of `somgate up`: starting them, restarting them, and saying how to reach them."""
 
+import errno
 import fcntl
 import json
 import os
@@ -21,6 +22,9 @@ from somgate.kafka_distribution import class_path, java
 from somgate.local_kafka import LocalKafka
 from somgate.processes import LOOPBACK, Process, StartError
 from somgate.target import CONNECTION_FILE
+from streams.logs import EXIT_SETUP
+from streams.settings import SetupError
+from streams.worker import disk
 
 FORMAT = 1
 WORKSPACE = "demo"
@@ -72,8 +76,10 @@ class LocalBus:
         except BlockingIOError:
             raise StartError(f"Another `somgate up` is using {self._folder}.") from None
         except OSError as error:
-            raise StartError(f"Cannot use {self._folder}: {error.strerror}.") from None
+            kind = SetupError if error.errno in (errno.ENOSPC, errno.EDQUOT) else StartError
+            raise kind(f"Cannot use {self._folder}: {error.strerror}.") from None
         (self._folder / CONNECTION_FILE).unlink(missing_ok=True)
+        disk.require_room(self._folder, disk.TO_START)
         self._port = processes.free_port(port)
         if port not in (0, self._port):
             raise StartError(f"Port {port} is in use. Choose another with --port, or 0 for any.")
@@ -111,7 +117,7 @@ class LocalBus:
                     raise StartError(f"{path} has format {written_as}, which needs a newer somgate.")
                 case {"signing_key": str(), "admin_token": str()}:
                     return dict(kept)
-        raise StartError(f"{path} is damaged. Delete it to make new secrets.")
+        raise StartError(f"{path} is damaged. Delete it to make new secrets. The next start asks you to confirm them.")
 
     def _role(self, role: str, name: str, **values: int) -> _Child:
         given = self._values | values | {"data_dir": self._folder / name}
@@ -145,9 +151,16 @@ class LocalBus:
     def _check_children(self) -> None:
         for child in self._children:
             if child.dead:
+                self._stop_for_an_operator(child)
                 raise StartError(
                     f"The {child.name} stopped. The end of {child.log}:\n{processes.last_lines(child.log)}"
                 )
+
+    def _stop_for_an_operator(self, dead: _Child) -> None:
+        """Raises SetupError if starting the child again would not help."""
+        disk.require_room(self._folder, disk.TO_GO_ON)  # on a full disk its log cannot say why
+        if dead.process and dead.process.returncode == EXIT_SETUP:
+            raise SetupError(f"The {dead.name} stopped. {last_complaint(dead.log)}")
 
     def supervise(self) -> None:
         """Restart children that die, with a growing pause for one that keeps dying."""
@@ -156,6 +169,7 @@ class LocalBus:
             for child in self._children:
                 lived = time.monotonic() - child.started_at
                 if child.dead and lived >= child.pause:
+                    self._stop_for_an_operator(child)
                     child.pause = min(2 * child.pause + 1, 15) if lived < child.pause + 3 else 0
                     print(f"The {child.name} stopped, and is starting again. See {child.log}", flush=True)
                     child.start()
@@ -183,9 +197,12 @@ class LocalBus:
 
     def _write(self, name: str, value: dict[str, Any]) -> None:
         draft = self._folder / f"{name}.new"
-        with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
-            json.dump(value, file, indent=2)
-        draft.replace(self._folder / name)
+        try:
+            with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
+                json.dump(value, file, indent=2)
+            draft.replace(self._folder / name)
+        except OSError as error:
+            raise SetupError(f"Cannot write {self._folder / name}: {error.strerror}.") from None
 
     def summary(self) -> str:
         from streams.clock import now_ms
@@ -207,6 +224,17 @@ class LocalBus:
         processes.stop(self._ingress.process, grace=grace)
         processes.stop(*(worker.process for worker in self._workers), grace=grace)
         processes.stop(self._kafka.process if self._kafka else None)
+
+
+def last_complaint(log: Path) -> str:
+    """A role logs JSON lines, but prints a plain one if it stops before it has begun."""
+    for line in reversed(processes.last_lines(log).splitlines()):
+        if line.startswith("somgate: "):
+            return line.removeprefix("somgate: ")
+        with suppress(ValueError, LookupError, TypeError):
+            if (entry := json.loads(line))["level"] == "critical":
+                return str(entry["event"])
+    return f"See {log}."
 
 
 def _is_ready(base: str) -> bool:

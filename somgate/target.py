@@ -2,15 +2,17 @@
 
 import json
 import os
+import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 if TYPE_CHECKING:
+    from streams.registry.view import Registry
     from streams.settings import KafkaSettings
 
 DEFAULT_DATA_DIR = Path(".somgate")
@@ -47,6 +49,25 @@ def kafka_settings(data_dir: Path | None, kafka: str | None) -> "KafkaSettings":
         given = {"kafka": bus["kafka"], "topic_prefix": bus["topic_prefix"]}
     with explained_setup():
         return KafkaSettings(**given)
+
+
+@contextmanager
+def open_registry(data_dir: Path | None, kafka: str | None, *, whole_bus: bool = True) -> Iterator["Registry"]:
+    """Loaded. With `whole_bus`, a new bus's topics are made first, and a used one must have all of its own."""
+    from streams.registry.view import Registry
+    from streams.topics import ensure
+
+    settings = kafka_settings(data_dir, kafka)
+    with explained_setup(), closing(Registry(settings)) as registry:
+        if whole_bus:
+            ensure(settings, patience=10)
+        registry.start()
+        yield registry
+
+
+def command_user() -> str:
+    """For the admin topic."""
+    return f"{os.environ.get('USER') or os.getuid()}@{socket.gethostname()} (command line)"
 
 
 @contextmanager

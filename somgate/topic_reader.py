@@ -28,7 +28,9 @@ def read(
 
     topic = settings.topic_prefix + name
     spans = _spans(settings, topic)
-    with closing(kafka.reader(settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 100})) as consumer:
+    with closing(
+        kafka.reader(settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 100}, skip_damage=True)
+    ) as consumer:
         if last is None:
             yield from filter(wanted, _within(consumer, topic, spans))
         elif last:
@@ -36,7 +38,7 @@ def read(
         if follow:
             consumer.assign([TopicPartition(topic, partition, span.stop) for partition, span in spans.items()])
             while True:
-                if (record := consumer.poll(0.2)) is not None and record.error() is None and wanted(record):
+                if (record := consumer.poll(0.2)) is not None and not record.error() and wanted(record):
                     yield record
 
 
@@ -73,9 +75,7 @@ def _within(consumer: Any, topic: str, spans: dict[int, range]) -> Iterator[Any]
     while behind:
         if (record := consumer.poll(0.2)) is None:
             continue
-        if (error := record.error()) and error.code() != KafkaError._PARTITION_EOF:
-            continue
-        if error or record.offset() >= spans[record.partition()].stop:
+        if record.error() or record.offset() >= spans[record.partition()].stop:
             behind.discard(record.partition())
         else:
             yield record

@@ -4,9 +4,25 @@ import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
+TOLERANCE_MS = 30_000
+_correction = 0
+
 
 def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+    return time.time_ns() // 1_000_000 + _correction
+
+
+def follow_broker(sent_at: int, appended_at: int) -> int:
+    """Take the broker's time if a record that is acknowledged now shows ours to be wrong. Tokens are judged by it.
+
+    Returns how far the machine's own clock is ahead of the time that is used.
+    """
+    global _correction
+    if not sent_at - TOLERANCE_MS < appended_at < (now := now_ms()) + TOLERANCE_MS:
+        _correction += appended_at - now
+        if abs(_correction) < TOLERANCE_MS:
+            _correction = 0
+    return -_correction
 
 
 @lru_cache(maxsize=256)  # the records of a batch share their append time

@@ -3,7 +3,8 @@
 import gc
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any
 
 from confluent_kafka import (
@@ -50,6 +51,7 @@ def client_config(settings: KafkaSettings) -> dict[str, Any]:
         "socket.nagle.disable": True,
         "reconnect.backoff.max.ms": 500,
         "enable.metrics.push": False,
+        "allow.auto.create.topics": False,  # a deleted topic must stay missing, to be noticed
         "logger": _log,
         "log_level": 3,
     }
@@ -93,7 +95,7 @@ def transactional(settings: KafkaSettings, transactional_id: str, config: dict[s
     return client
 
 
-def reader(settings: KafkaSettings, config: dict[str, Any] | None = None) -> Reader:
+def reader(settings: KafkaSettings, config: dict[str, Any] | None = None, *, skip_damage: bool = False) -> Reader:
     """A read-committed consumer for `assign`. It joins no group and commits nothing."""
     defaults = {
         "group.id": f"{settings.topic_prefix}readers",
@@ -101,12 +103,13 @@ def reader(settings: KafkaSettings, config: dict[str, Any] | None = None) -> Rea
         "enable.auto.offset.store": False,
         "isolation.level": "read_committed",
         "auto.offset.reset": "earliest",
+        "check.crcs": True,
         "fetch.queue.backoff.ms": 5,
         "fetch.error.backoff.ms": 50,
         "fetch.max.bytes": 8 << 20,
         "queued.max.messages.kbytes": 8192,
     }
-    return Reader(lambda: Consumer(client_config(settings) | defaults | (config or {})))
+    return Reader(lambda: Consumer(client_config(settings) | defaults | (config or {})), skip_damage=skip_damage)
 
 
 def take(consumer: Reader, most: int, timeout: float) -> list[Message]:
@@ -140,6 +143,29 @@ def offsets(
                 raise
             time.sleep(0.1)
     return {}
+
+
+def last_records(
+    settings: KafkaSettings, admin: Admin, topic: str, partition: int, count: int, *, batch_by_batch: bool = False
+) -> Iterator[Any]:
+    """The committed records among a partition's last `count` offsets. Raises KafkaException."""
+    start = offsets(admin, topic, [partition], earliest=True)[partition]
+    end = offsets(admin, topic, [partition], stable=True)[partition]
+    if start >= end:
+        return
+    config = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+    if batch_by_batch:  # librdkafka inflates all that it fetches
+        config |= {"max.partition.fetch.bytes": 1, "queued.min.messages": 1}
+    with closing(reader(settings, config, skip_damage=True)) as consumer:
+        consumer.assign([TopicPartition(topic, partition, max(start, end - count))])
+        deadline = time.monotonic() + TIMEOUT
+        while time.monotonic() < deadline:
+            if (record := consumer.poll(0.1)) is not None:
+                if record.error() or (record.offset() or 0) >= end:
+                    return
+                yield record
+                deadline = time.monotonic() + TIMEOUT
+    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{topic} could not be read to its end"))
 
 
 def headers_of(record: Any) -> tuple[dict[str, bytes | None], bool]:

@@ -3,18 +3,51 @@
 import json
 import logging
 import os
+import re
+import time
 from typing import Any, NoReturn
 
 from streams.clock import iso
+from streams.settings import SetupError
 
 EXIT_RESTART = 70
 EXIT_SETUP = 78
+_SELDOM_SECONDS = 10
+_REMEMBERED = 1000
+_DIGITS = re.compile(r"\d+")
 
 log = logging.getLogger("somgate")
+_logged_at: dict[tuple[str, str | None], float] = {}
 
 
 def fields(**values: Any) -> dict[str, Any]:
     return {"fields": values}
+
+
+def _is_news(kind: tuple[str, str | None]) -> bool:
+    now = time.monotonic()
+    if now - _logged_at.get(kind, float("-inf")) < _SELDOM_SECONDS:
+        return False
+    if len(_logged_at) > _REMEMBERED:
+        _logged_at.clear()
+    _logged_at[kind] = now
+    return True
+
+
+def warn_seldom(event: str, **values: Any) -> None:
+    """For what repeats many times a second while it lasts. Each `topic` has its own turn."""
+    if _is_news((event, values.get("topic"))):
+        log.warning(event, extra=fields(**values))
+
+
+def _is_ours_or_news(record: logging.LogRecord) -> bool:
+    """During an outage the Kafka libraries repeat a few lines dozens of times a second, with other numbers."""
+    return record.name == log.name or bool(record.exc_info) or _is_news((_DIGITS.sub("", record.getMessage()), None))
+
+
+def warn_of_clock(ahead_ms: int) -> None:
+    advice = "Synchronise the clocks of all brokers, workers and ingresses."
+    warn_seldom("This machine's clock differs from Kafka's", seconds_ahead=round(ahead_ms / 1000), advice=advice)
 
 
 class _JsonLines(logging.Formatter):
@@ -34,6 +67,7 @@ class _JsonLines(logging.Formatter):
 def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
+    handler.addFilter(_is_ours_or_news)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     log.setLevel(level)
@@ -43,3 +77,10 @@ def exit_now(why: str, error: BaseException | None = None, code: int = EXIT_REST
     """End the process from any thread, doing nothing more. Every commit step is safe to stop at."""
     log.critical(why, exc_info=error)
     os._exit(code)
+
+
+def exit_for(error: BaseException, doing: str) -> NoReturn:
+    """With the status that says whether starting again can help."""
+    if isinstance(error, SetupError):
+        exit_now(str(error), code=EXIT_SETUP)
+    exit_now(f"{doing} failed", error)

@@ -13,10 +13,29 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from streams.logs import fields, log
+from streams.logs import fields, log, warn_seldom
+from streams.settings import SetupError
 
 _QUIET_SECONDS = 2
 _ANSWER_SECONDS = 2
+_DAMAGE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED, KafkaError.INVALID_MSG)
+
+
+class DamagedError(SetupError):
+    def __init__(self, record: Any) -> None:
+        self.topic: str = record.topic()
+        super().__init__(
+            f"Partition {record.partition()} of {self.topic} has a damaged batch near offset {record.offset()} "
+            f"({record.error().str()}). See 'A damaged batch' in docs/recovery.md."
+        )
+
+
+class OffsetGoneError(Exception):
+    """A reader's position is no longer within its partition."""
+
+    def __init__(self, record: Any) -> None:
+        self.topic: str = record.topic()
+        super().__init__(f"Partition {record.partition()} of {self.topic}: {record.error().str()}")
 
 
 class Admin:
@@ -42,10 +61,16 @@ class Admin:
 
 
 class Reader:
-    """A consumer of assigned partitions, for one thread at a time. A new client goes on where the old one was."""
+    """A consumer of assigned partitions, for one thread at a time. A new client goes on where the old one was.
 
-    def __init__(self, make: Callable[[], Consumer]) -> None:
+    It gives records and ends of partitions. Other errors are logged, or raised as DamagedError,
+    OffsetGoneError or KafkaException. With `skip_damage`, a damaged batch is logged too.
+    """
+
+    def __init__(self, make: Callable[[], Consumer], *, skip_damage: bool = False) -> None:
         self._make = make
+        self._skip_damage = skip_damage
+        self._skipping: dict[tuple[str, int], int] = {}  # the damaged batch last reported
         self.client = make()
         self._starts: dict[tuple[str, int], int] = {}
         self._heard_at = time.monotonic()
@@ -75,12 +100,40 @@ class Reader:
     def poll(self, timeout: float) -> Message | None:
         record = self.client.poll(timeout)
         self._keep_in_touch(heard=record is not None, may_block=timeout > 0)
-        return record
+        return record if record is None or record.error() is None else next(iter(self._without_errors([record])), None)
 
     def consume(self, most: int, timeout: float) -> list[Message]:
         records = self.client.consume(most, timeout)
         self._keep_in_touch(heard=bool(records), may_block=timeout > 0)
-        return records
+        return self._without_errors(records)
+
+    def _without_errors(self, records: list[Any]) -> list[Message]:
+        kept, damaged = [], {}
+        for record in records:
+            if (error := record.error()) is None or error.code() == KafkaError._PARTITION_EOF:
+                kept.append(record)
+            elif error.code() in _DAMAGE:
+                damaged[record.topic(), record.partition()] = record
+            elif error.fatal():
+                raise KafkaException(error)
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                raise OffsetGoneError(record)
+            else:
+                warn_seldom("Reading from Kafka failed, and is tried again", topic=record.topic(), cause=error.str())
+        for name, record in damaged.items():
+            self._pass_damage(name, record)
+        return kept
+
+    def _pass_damage(self, name: tuple[str, int], event: Any) -> None:
+        """librdkafka would fetch the batch for ever, and does not say where it ends. So try each next offset."""
+        if not self._skip_damage:
+            raise DamagedError(event)
+        if self._skipping.get(name) != event.offset():
+            self._skipping[name] = event.offset()
+            log.error(f"{DamagedError(event)} It is left out.")
+        further = TopicPartition(*name, max(event.offset(), self._starts[name]) + 1)
+        self.remove([further])
+        self.add(further)
 
     def _keep_in_touch(self, *, heard: bool, may_block: bool) -> None:
         if heard:
@@ -91,10 +144,13 @@ class Reader:
                 self.client.list_topics(topic, _ANSWER_SECONDS)
             except KafkaException:
                 log.info("Reconnecting to Kafka", extra=fields(reading=topic))
-                places, old, self.client = self.positions(), self.client, self._make()
-                self.assign(places)
-                old.close()
+                self.renew(self.positions())
             self._heard_at = time.monotonic()
+
+    def renew(self, places: list[TopicPartition]) -> None:
+        old, self.client = self.client, self._make()
+        self.assign(places)
+        old.close()
 
     def close(self) -> None:
         self.client.close()
@@ -111,17 +167,18 @@ class Sender:
         self.topic = topic
         self.client: Any = make()
         self._make = make
-        self._timed_out = False
+        self.stale = False  # set it to have the client replaced at the next `poll`
 
     def delivered(self, error: KafkaError | None, _: Any = None) -> None:
-        if error is not None and error.code() == KafkaError._MSG_TIMED_OUT:
-            self._timed_out = True
+        if error is not None:
+            warn_seldom("Kafka did not take a record", topic=self.topic, cause=error.str())
+            self.stale |= error.code() == KafkaError._MSG_TIMED_OUT
 
     def poll(self) -> None:
         """Serve delivery reports. After a time-out, whatever else was queued is reported as failed too."""
         self.client.poll(0)
-        if self._timed_out:
+        if self.stale:
             log.info("Reconnecting to Kafka", extra=fields(writing=self.topic))
             self.client.purge()
             self.client.poll(0)
-            self.client, self._timed_out = self._make(), False
+            self.client, self.stale = self._make(), False

@@ -1,22 +1,49 @@
-"""The bus's topics: their names, their creation, and the checks that they are safe to use."""
+"""Finds the bus's topics on the cluster, makes those that may be made, and checks that they are safe to use."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from confluent_kafka import TopicCollection
-from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
+from confluent_kafka.admin import (
+    AlterConfigOpType,
+    ClusterMetadata,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+)
 
 from streams import kafka, topic_specs
-from streams.kafka import Admin, AdminClient, KafkaError, KafkaException
+from streams.kafka import AdminClient, KafkaError, KafkaException, TopicPartition
 from streams.logs import fields, log
 from streams.settings import KafkaSettings, SetupError
-from streams.topic_specs import DEFAULT_PARTITIONS, USUAL_REPLICAS, Spec, Topics
+from streams.topic_specs import DEFAULT_PARTITIONS, USUAL_REPLICAS, Spec, Topics, alter_command
 
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
+_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_PARTITIONS, *_DENIED)
+NEWS_SECONDS = 1  # for every broker to hear of a new topic
 
 
 class UnreachableError(SetupError):
     """Kafka did not answer in time."""
+
+
+class Found(NamedTuple):
+    id: str
+    partitions: int
+
+
+class MissingTopicsError(SetupError):
+    """A bus that has been used lacks topics whose records mattered."""
+
+    def __init__(self, missing: Collection[str], found: Mapping[str, Found]) -> None:
+        super().__init__(
+            f"The bus has lost {', '.join(missing)}. Start a worker or an ingress, which says how to go on."
+        )
+        self.found = found
 
 
 @dataclass(frozen=True)
@@ -24,22 +51,36 @@ class Layout:
     """What was found on the cluster."""
 
     topics: Topics
-    partitions: int
-    reply_partitions: int
-    intake_id: str
-    changelog_id: str  # differs between clusters too
+    partitions: int  # those that stories are placed on. A topic may have been given more.
     tombstone_ms: int
+    found: Mapping[str, Found] = field(hash=False)
+
+    @property
+    def intake_id(self) -> str:
+        return self.found[self.topics.intake].id
+
+    @property
+    def intake_partitions(self) -> int:
+        return self.found[self.topics.intake].partitions
+
+    @property
+    def changelog_id(self) -> str:
+        """It differs between clusters too."""
+        return self.found[self.topics.changelog].id
 
 
-def ensure(settings: KafkaSettings, patience: float = 60) -> Layout:
-    """Create missing topics, and check all. Waits for Kafka. Raises SetupError."""
+def ensure(settings: KafkaSettings, patience: float = 60, *, recreate: bool = False) -> Layout:
+    """Create a new bus's topics, or a used one's scratch topics, and check all. Waits for Kafka. Raises SetupError."""
     heard: list[KafkaError] = []
     admin = kafka.admin(settings, error_cb=heard.append)
     deadline = time.monotonic() + patience
     while True:
         try:
             with admin.asking() as client:
-                return _ensure(client, settings)
+                cluster = client.list_topics(timeout=2)
+                layout = inspect(client, settings, recreate=recreate)
+            _warn_of_few_replicas(settings, cluster)
+            return layout
         except KafkaException as failure:
             causes = [*reversed(heard), failure.args[0]]
             final = [e for e in causes if e.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL, *_DENIED)]
@@ -50,32 +91,62 @@ def ensure(settings: KafkaSettings, patience: float = 60) -> Layout:
             time.sleep(0.1)
 
 
-def _ensure(client: AdminClient, settings: KafkaSettings) -> Layout:
-    topics = Topics.of(settings)
-    cluster = client.list_topics(timeout=2)
-    existing = cluster.topics.get(topics.intake)
-    partitions = settings.partitions or (len(existing.partitions) if existing else 0) or DEFAULT_PARTITIONS
-    specs = topic_specs.specs(topics, partitions)
-    if missing := {name: spec for name, spec in specs.items() if name not in cluster.topics}:
-        _create(client, settings, missing)
+def _warn_of_few_replicas(settings: KafkaSettings, cluster: ClusterMetadata) -> None:
+    wanted = settings.replication or min(USUAL_REPLICAS, len(cluster.brokers))
+    ours = {name: cluster.topics[name].partitions.values() for name in Topics.of(settings) if name in cluster.topics}
+    if thin := [name for name, partitions in ours.items() if any(len(each.replicas) < wanted for each in partitions)]:
+        log.warning("Topics have too few replicas", extra=fields(topics=thin, wanted=wanted))
 
-    described = client.describe_topics(TopicCollection(list(specs)), request_timeout=5)
-    found = {name: answer.result() for name, answer in described.items()}
+
+def find(client: AdminClient, names: Collection[str], timeout: float = 2) -> dict[str, Found]:
+    """Those of the topics that exist. Raises KafkaException."""
+    found = {}
+    for name, answer in client.describe_topics(TopicCollection(list(names)), request_timeout=timeout).items():
+        if (error := answer.exception()) is None or error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            found[name] = Found(str(answer.result().topic_id), len(answer.result().partitions))
+    return found
+
+
+def inspect(client: AdminClient, settings: KafkaSettings, *, recreate: bool = False) -> Layout:
+    """One attempt at `ensure`. Raises SetupError or KafkaException."""
+    topics = Topics.of(settings)
+    found = find(client, topics)
+    if not recreate and set(topics.lasting) - found.keys() and _is_used(client, found):
+        time.sleep(NEWS_SECONDS)
+        found = find(client, topics)
+        if lost := [name for name in topics.lasting if name not in found]:
+            raise MissingTopicsError(lost, found)
+    counts = [found[name].partitions for name in (topics.intake, topics.accepted, topics.changelog) if name in found]
+    partitions = settings.partitions or min(counts, default=DEFAULT_PARTITIONS)
+    specs = topic_specs.specs(topics, partitions)
+    if missing := {name: spec for name, spec in specs.items() if name not in found}:
+        _create(client, settings, missing)
+        if len(found := find(client, topics)) < len(topics):
+            raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART, "the new topics are not listed yet"))
+
     answers = client.describe_configs([ConfigResource(ResourceType.TOPIC, name) for name in specs], request_timeout=5)
     configs = {asked.name: {k: v.value for k, v in answer.result().items()} for asked, answer in answers.items()}
     for name, spec in specs.items():
-        _check(name, spec, len(found[name].partitions), configs[name], settings.max_record_bytes)
-    wanted = settings.replication or min(USUAL_REPLICAS, len(cluster.brokers))
-    if thin := [name for name, topic in found.items() if any(len(p.replicas) < wanted for p in topic.partitions)]:
-        log.warning("Topics have too few replicas", extra=fields(topics=thin, wanted=wanted))
-    return Layout(
-        topics,
-        partitions,
-        len(found[topics.replies].partitions),
-        str(found[topics.intake].topic_id),
-        str(found[topics.changelog].topic_id),
-        int(configs[topics.changelog]["delete.retention.ms"]),
+        count = found[name].partitions
+        if spec.exact and count != spec.partitions and (count < spec.partitions or not _is_used(client, found)):
+            raise wrong_partition_count(name, count, spec.partitions)
+        _check(client, settings, name, spec, configs[name])
+    return Layout(topics, partitions, int(configs[topics.changelog]["delete.retention.ms"]), found)
+
+
+def wrong_partition_count(name: str, count: int, wanted: int) -> SetupError:
+    return SetupError(
+        f"The topic {name} has {count} partitions, and must have {wanted}. A bus's partition count cannot change, so "
+        "add none to any topic. If you have changed SOMGATE_PARTITIONS, unset it. Otherwise this topic was made "
+        "wrongly: delete it, and start again."
     )
+
+
+def _is_used(client: AdminClient, found: Mapping[str, Found]) -> bool:
+    asked = {
+        TopicPartition(name, p): OffsetSpec.latest() for name, each in found.items() for p in range(each.partitions)
+    }
+    return bool(asked) and any(end.result().offset for end in client.list_offsets(asked, request_timeout=5).values())
 
 
 def _create(client: AdminClient, settings: KafkaSettings, specs: dict[str, Spec]) -> None:
@@ -86,27 +157,43 @@ def _create(client: AdminClient, settings: KafkaSettings, specs: dict[str, Spec]
             NewTopic(name, spec.partitions, replicas, config=spec.config(settings, replicas))
             for name, spec in specs.items()
         ]
-        failures = (created.exception() for created in client.create_topics(new, operation_timeout=10).values())
-        error = next((e for e in failures if e and e.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS), None)
-        if error is None:
+        answers = client.create_topics(new, operation_timeout=10)
+        failures = {name: failure.args[0] for name, created in answers.items() if (failure := created.exception())}
+        errors = {name: error for name, error in failures.items() if error.code() != KafkaError.TOPIC_ALREADY_EXISTS}
+        if not errors:
+            log.info("Created topics", extra=fields(topics=sorted(specs.keys() - failures.keys()), replicas=replicas))
             return
-        if replicas == least or error.args[0].code() != KafkaError.INVALID_REPLICATION_FACTOR:
-            raise error
+        name, error = next(iter(errors.items()))
+        if error.code() in _REFUSED:
+            raise SetupError(
+                f"Kafka refuses to create the topic {name}: {error.str().rstrip('.')}. Have the cluster's operator "
+                "create the topics: `somgate doctor --print-topics` gives the commands."
+            )
+        if replicas == least or error.code() != KafkaError.INVALID_REPLICATION_FACTOR:
+            raise KafkaException(error)
 
 
-def replaced(admin: Admin, layout: Layout) -> list[str]:
-    """Of the intake and the changelog, those recreated since `layout` was found. Raises KafkaException."""
-    ids = {layout.topics.intake: layout.intake_id, layout.topics.changelog: layout.changelog_id}
-    with admin.asking() as client:
-        described = client.describe_topics(TopicCollection(list(ids)), request_timeout=3)
-        return [name for name, answer in described.items() if str(answer.result().topic_id) != ids[name]]
-
-
-def _check(name: str, spec: Spec, partitions: int, config: dict[str, str], record_bytes: int) -> None:
-    if spec.exact and partitions != spec.partitions:
-        raise SetupError(f"The topic {name} has {partitions} partitions, and must have {spec.partitions}.")
+def _check(client: AdminClient, settings: KafkaSettings, name: str, spec: Spec, config: dict[str, str]) -> None:
     for setting, value in spec.needed.items():
         if config[setting] != value:
-            raise SetupError(f"The topic {name} has {setting}={config[setting]}, and must have {value}.")
-    if int(config["max.message.bytes"]) < record_bytes:
-        raise SetupError(f"The topic {name} must have max.message.bytes of at least {record_bytes}.")
+            command = alter_command(settings, name, setting, value)
+            raise SetupError(f"The topic {name} has {setting}={config[setting]}, and must have {value}. Run: {command}")
+    if int(config["max.message.bytes"]) < settings.max_record_bytes:
+        _raise_size_limit(client, settings, name)
+
+
+def _raise_size_limit(client: AdminClient, settings: KafkaSettings, name: str) -> None:
+    size = settings.max_record_bytes
+    entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
+    resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
+    try:
+        client.incremental_alter_configs([resource], request_timeout=10)[resource].result()
+    except KafkaException as failure:
+        if failure.args[0].code() not in _REFUSED:
+            raise
+        raise SetupError(
+            f"The topic {name} must have max.message.bytes of at least {size}, and Kafka refuses to let somgate set "
+            f"that ({failure.args[0].str().rstrip('.')}). Run: for topic in {' '.join(Topics.of(settings))}; "
+            f"do {alter_command(settings, '$topic', 'max.message.bytes', size)}; done"
+        ) from None
+    log.warning("Raised a topic's max.message.bytes", extra=fields(topic=name, to=size))

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
 import sys
 import time
+from collections import Counter
 from functools import cached_property
 from urllib.parse import quote
 from uuid import uuid4
@@ -15,8 +17,12 @@ import confluent_kafka
 import requests
 
 from somgate import processes, topic_reader
+from somgate.local_bus import last_complaint
 from streams import kafka, topics
+from streams.clock import now_ms
+from streams.logs import EXIT_SETUP
 from streams.registry.changes import Changes
+from streams.registry.tokens import Tokens
 from streams.registry.view import Registry
 from streams.settings import BusSettings
 from tests.messages import encode
@@ -79,6 +85,11 @@ class Role:
             self.process.send_signal(signal.SIGKILL)
             self.process.wait()
         return self
+
+    def complaint(self, status=EXIT_SETUP):
+        """Why it ended, once it has."""
+        assert self.process.wait(90) == status, processes.last_lines(self.log)
+        return last_complaint(self.log)
 
     def lose_store(self):
         shutil.rmtree(self.folder / "rocksdb")
@@ -146,6 +157,16 @@ class Bus:
 
         until(balanced, "the workers to share the partitions", 90)
 
+    def confirm_with(self, role):
+        """Start a role that has stopped for an operator, as it advised."""
+        role.settings["confirm"] = re.search(r"SOMGATE_CONFIRM=([\w-]+)", role.complaint())[1]
+        return role.start()
+
+    def delete_topics(self, *names):
+        admin = kafka.admin(self.settings)
+        for deleted in admin.delete_topics(list(names)).values():
+            deleted.result()
+
     @property
     def url(self):
         return self.ingresses[0].url
@@ -196,13 +217,16 @@ class Bus:
         reader, seen = self._verdict_reader
 
         def arrived():
-            for record in kafka.take(reader, 1000, 0.2):
+            for record in kafka.take(reader, 1000, 0 if request_id in seen else 0.2):
                 if not record.error():
                     assert record.key() not in seen, "a request got two verdicts"
                     seen[record.key()] = json.loads(record.value())
             return seen.get(request_id)
 
         return until(arrived, "a verdict", timeout, pause=0)
+
+    def statuses(self, request_ids):
+        return Counter(self.verdict(request_id)["status"] for request_id in request_ids)
 
     def send(self, value, record_headers, key=None, producer=None, **options):
         """Write a record to the intake, with a request id, and wait for its verdict."""
@@ -243,7 +267,20 @@ class Client:
 
     @cached_property
     def token(self):
+        if self.ingress is None:
+            return Tokens(self.bus.settings).issue(self.bus.registry.connections[self.client_id], now_ms())
         return self.ask_for_token().json()["access_token"]
+
+    def backlog(self, messages, **options):
+        """Straight to the intake topic, without waiting for verdicts. Returns the request ids."""
+        request_ids = [uuid4().hex.encode() for _ in messages]
+        for message, request_id in zip(messages, request_ids, strict=True):
+            record_headers = [self.authorization, ("request-id", request_id)]
+            self.bus.default_producer.produce(
+                self.bus.topics.intake, encode(message), headers=record_headers, **options
+            )
+        assert not self.bus.default_producer.flush(30)
+        return request_ids
 
     @property
     def authorization(self):

@@ -10,7 +10,9 @@ from ingress.portal.shapes import Body
 from ingress.portal.threads import Threads
 from streams import kafka
 from streams.gateway.verdict import RefusalError, refusal
-from streams.kafka import KafkaError, Reader, TopicPartition
+from streams.kafka import Reader, TopicPartition
+from streams.logs import log
+from streams.renewal import DamagedError, OffsetGoneError
 from streams.settings import KafkaSettings
 
 _PATIENCE = 5
@@ -49,15 +51,20 @@ class Originals:
             while time.monotonic() < deadline and not self._closing:
                 if (record := consumer.poll(0.1)) is None:
                     continue
-                if error := record.error():
-                    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._PARTITION_EOF):
-                        raise no_record()
-                    continue
+                if record.error():  # the end of the partition
+                    raise no_record()
                 value = record.value() or b""
                 # The record itself has the last word: its topic may be newer than the index.
                 if record.offset() != offset or workspace_of(topic, value, kafka.headers_of(record)[0]) != workspace:
                     raise no_record()
                 return Body(value.decode()) if topic == "accepted" else msgspec.json.decode(value, type=Body)
+        except OffsetGoneError:
+            raise no_record() from None
+        except DamagedError as error:
+            log.error(str(error))
+            raise refusal(
+                "bus.internal_error", "Kafka's copy of the record is damaged, or one close after it."
+            ) from None
         finally:
             consumer.assign([])
         raise refusal("bus.overloaded", f"Kafka did not deliver the record within {_PATIENCE} s.")

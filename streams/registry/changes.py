@@ -1,32 +1,24 @@
 """Changes to the registry. Each is one transaction with its record on the admin topic."""
 
-import random
 import secrets
-import threading
-import time
 from collections.abc import Callable
 from hmac import compare_digest
 from typing import Any, TypeVar
 
 import msgspec
 
-from streams import kafka
-from streams.clock import now_ms
 from streams.gateway.verdict import quote, refusal
-from streams.kafka import KafkaException
-from streams.records import admin_record
+from streams.registry import writing
 from streams.registry.model import Connection, Workspace, hash_secret, in_words
 from streams.registry.oidc import is_safe_url
 from streams.registry.view import Registry
-from streams.topic_specs import Topics
+from streams.registry.writing import Write
 
 CHALLENGE_MS = 3_600_000
 GRANT_FIELDS = frozenset({"name", "system_ids", "message_types", "daily_quota", "rate_limit"})
 POLICY_FIELDS = frozenset({"ownership", "unknown_types"})
-_PATIENCE = 10
 
 E = TypeVar("E", Workspace, Connection)
-_one_writer = threading.Lock()
 
 
 class Changes:
@@ -137,41 +129,15 @@ class Changes:
         return self._commit(f"connection.{verb}", change)
 
     def _commit(self, action: str, make: Callable[[int], E]) -> E:
-        """All writers share a transactional id, so one that read a stale entry is fenced and reads again."""
-        registry, settings = self.registry, self.registry.settings
-        topics = Topics.of(settings)
-        deadline = time.monotonic() + _PATIENCE
-        offsets: list[int] = []
-        with _one_writer:
-            registry.catch_up(3)
-            make(now_ms())  # a wrong request should disturb no other writer
-            while True:
-                committing = False
-                try:
-                    producer = kafka.transactional(settings, topics.registry)
-                    registry.catch_up(3)
-                    entry = make(now := now_ms())
-                    workspace, target = _names(entry)
-                    record = admin_record(workspace, self._who, now, action, target, self._difference(entry))
-                    producer.begin_transaction()
-                    producer.produce(topics.admin, record, workspace.encode())
-                    producer.produce(
-                        topics.registry,
-                        msgspec.json.encode(entry),
-                        entry.key.encode(),
-                        on_delivery=lambda _, sent: offsets.append(sent.offset() or 0),
-                    )
-                    committing = True
-                    producer.commit_transaction(kafka.TIMEOUT)
-                    break
-                except KafkaException as error:
-                    outcome_unknown = committing and error.args[0].retriable()
-                    if outcome_unknown or time.monotonic() > deadline:
-                        what = f"Kafka did not confirm the change ({error.args[0].str()})."
-                        raise refusal("registry.unavailable", what) from None
-                    time.sleep(random.uniform(0.05, 0.5))
-        registry.wait_for(offsets[-1] + 1, kafka.TIMEOUT)
-        return entry
+        made: list[E] = []
+
+        def write(now: int) -> Write:
+            made.append(entry := make(now))
+            workspace, target = _names(entry)
+            return Write({entry.key.encode(): entry}, workspace, action, target, self._difference(entry))
+
+        writing.commit(self.registry, self._who, write)
+        return made[-1]
 
     def _difference(self, entry: Workspace | Connection) -> dict[str, Any]:
         known = self.registry.workspaces if isinstance(entry, Workspace) else self.registry.connections

@@ -2,14 +2,18 @@
 
 import asyncio
 import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
 
-from streams import kafka
+from streams import bus_record, kafka
+from streams.bus_record import BusRecord
 from streams.gateway.terms import Terms
 from streams.gateway.verdict import refusal
-from streams.kafka import KafkaError, KafkaException, Message
+from streams.kafka import KafkaException, Message
 from streams.logs import fields, log
 from streams.registry.model import Connection, Entry, Principal, Workspace, decode_entry
-from streams.settings import KafkaSettings
+from streams.settings import KafkaSettings, SetupError
 from streams.topic_specs import Topics
 
 
@@ -21,6 +25,12 @@ class Registry:
         self.terms: dict[str, Terms] = {}
         self.principals: dict[Principal, str] = {}
         self.issuers: set[str] = set()
+        self.last_change = -1  # the offset of the newest workspace or connection
+        self.bus: BusRecord | None = None
+        self.on_bus_record: Callable[[BusRecord], None] = lambda _: None  # before any waiter goes on
+        self.on_failure: Callable[[BaseException], None] = lambda _: None
+        self._failure: BaseException | None = None
+        self._members: defaultdict[str, set[str]] = defaultdict(set)  # client ids, by workspace
         self._topic = Topics.of(settings).registry
         self._admin = kafka.admin(settings)
         self._reached = 0
@@ -31,8 +41,8 @@ class Registry:
         self._thread = threading.Thread(target=self._follow, name="registry", daemon=True)
 
     def start(self) -> None:
-        """Load the registry, and keep following it. The topic must exist. Raises RefusalError."""
-        if not self._thread.is_alive():
+        """Load the registry, and keep following it. The topic must exist. Raises RefusalError or SetupError."""
+        if self._thread.ident is None:
             self._thread.start()
         self.catch_up()
 
@@ -55,8 +65,11 @@ class Registry:
 
     def wait_for(self, offset: int, timeout: float) -> None:
         with self._progress:
-            if not self._progress.wait_for(lambda: self._reached >= offset, timeout):
-                raise refusal("registry.unavailable", "The registry topic could not be read to its end.")
+            reached = self._progress.wait_for(lambda: self._reached >= offset or self._failure, timeout)
+        if self._failure:
+            raise SetupError(f"The registry cannot be read. {self._failure}") from self._failure
+        if not reached:
+            raise refusal("registry.unavailable", "The registry topic could not be read to its end.")
 
     async def refresh(self, timeout: float = 2) -> None:
         """`catch_up` for the event loop. Callers share one question to Kafka, so a flood asks few."""
@@ -75,32 +88,47 @@ class Registry:
             self._thread.join()
 
     def _follow(self) -> None:
-        consumer = kafka.reader(self.settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 200})
-        consumer.assign([kafka.TopicPartition(self._topic, 0, kafka.OFFSET_BEGINNING)])
-        while not self._closing:
-            if (record := consumer.poll(0.2)) is not None:
-                self._take(record)
-        consumer.close()
+        try:
+            config = {"enable.partition.eof": True, "fetch.wait.max.ms": 200}
+            with closing(kafka.reader(self.settings, config)) as consumer:
+                consumer.assign([kafka.TopicPartition(self._topic, 0, kafka.OFFSET_BEGINNING)])
+                while not self._closing:
+                    if (record := consumer.poll(0.2)) is not None:
+                        self._take(record)
+        except BaseException as error:  # a copy that has stopped would go on admitting what was revoked
+            with self._progress:
+                self._failure = error
+                self.on_failure(error)
+                self._progress.notify_all()
 
     def _take(self, record: Message) -> None:
-        error, offset = record.error(), record.offset() or 0
-        if error is None:
-            try:
-                self._put(decode_entry(record.value() or b""))
-            except (ValueError, RecursionError):
-                log.error("Ignored an unreadable registry entry", extra=fields(offset=offset))
+        offset = record.offset() or 0
+        if record.error() is None:
+            self._read(record.key(), record.value() or b"", offset)
             offset += 1
-        elif error.code() != KafkaError._PARTITION_EOF:
-            return
         with self._progress:
             self._reached = offset
             self._progress.notify_all()
 
+    def _read(self, key: bytes | None, value: bytes, offset: int) -> None:
+        if key == bus_record.KEY:
+            self.bus = bus_record.decode(value)
+            self.on_bus_record(self.bus)
+            return
+        try:
+            entry = decode_entry(value)
+        except (ValueError, RecursionError):
+            log.error("Ignored an unreadable registry entry", extra=fields(offset=offset))
+        else:
+            self._put(entry)
+            self.last_change = offset
+
     def _put(self, entry: Entry) -> None:
         if isinstance(entry, Workspace):
             self.workspaces[entry.name] = entry
-            affected = [each for each in self.connections.values() if each.workspace == entry.name]
+            affected = [self.connections[client_id] for client_id in self._members.get(entry.name, ())]
         else:
+            self._members[entry.workspace].add(entry.client_id)
             affected = [entry]
         for connection in affected:
             self.terms[connection.client_id] = connection.terms(self.workspace(connection.workspace))

@@ -1,10 +1,7 @@
 """Reads an intake record as far as it can be read without the tables. Nothing in it is trusted."""
 
-from typing import Any
-
 import msgspec
 
-from streams import kafka
 from streams.attestation import HEADER, Attestation, Kind, Notary
 from streams.gateway.keys import bounded
 from streams.gateway.stages import Candidate, Gateway, Labels, Rejected, labels_of, too_large
@@ -14,10 +11,10 @@ from streams.logs import fields, log
 from streams.records import Arrival, traceparent_in, tracestate_in
 from streams.registry.identity import Identities, StandingError, require_standing
 from streams.registry.view import Registry
+from streams.worker.record_batches import Record
 
 # Verdicts that a newer registry entry could change.
 _ON_GRANTS = {"producer.system_id_not_allowed", "producer.message_type_not_allowed", "message_type.unknown"}
-_OUR_HEADERS = {HEADER, "authorization", "request-id", "traceparent", "tracestate"}
 
 
 class Request(msgspec.Struct, gc=False):
@@ -38,18 +35,17 @@ class Admission:
         self._notary = notary
         self._refreshed = False
 
-    async def admit(self, partition: int, records: list[Any]) -> list[Request]:
+    async def admit(self, partition: int, records: list[Record]) -> list[Request]:
         self._refreshed = False
         requests = []
         for record in records:
-            headers, readable = kafka.headers_of(record)
-            if not headers.keys() <= _OUR_HEADERS:  # people write Authorization, as in HTTP
-                headers = {name.lower(): value for name, value in headers.items()}
-            request = self._open(partition, record, headers)
+            request = self._open(partition, record)
             try:
-                if not self._admit_known(request, partition, headers, readable):
-                    await self._admit_slowly(request, headers)
+                if not self._admit_known(request, partition, record):
+                    await self._admit_slowly(request, record.headers)
             except RefusalError as error:
+                if error.refused.status_code == 401:  # if the bus signs with a key that we lack, this ends the worker
+                    await self._refresh()
                 if isinstance(error, StandingError):
                     request.arrival.workspace = error.connection.workspace
                     request.arrival.producer = error.connection.client_id
@@ -59,21 +55,21 @@ class Admission:
             requests.append(request)
         return requests
 
-    def _open(self, partition: int, record: Any, headers: dict[str, bytes | None]) -> Request:
-        offset, at = record.offset(), record.timestamp()[1]
+    def _open(self, partition: int, record: Record) -> Request:
+        offset, at, headers = record.offset, record.appended_at, record.headers
         arrival = Arrival("kafka", at, f"{partition}:{offset}")
         if traceparent := headers.get("traceparent"):
             arrival.traceparent = traceparent_in(traceparent.decode("latin-1"))
             if arrival.traceparent and (tracestate := headers.get("tracestate")):
                 arrival.tracestate = tracestate_in(tracestate.decode("latin-1"))
         request_id = headers.get("request-id")
-        return Request(offset, at, record.value() or b"", arrival, request_id and bounded(request_id))
+        return Request(offset, at, record.value, arrival, request_id and bounded(request_id))
 
-    def _admit_known(self, request: Request, partition: int, headers: dict[str, bytes | None], readable: bool) -> bool:
+    def _admit_known(self, request: Request, partition: int, record: Record) -> bool:
         """False if it takes the registry or an issuer to go further."""
-        if not readable:
-            raise refusal("request.invalid", "The name of a record header is not UTF-8.")
-        at = request.appended_at
+        if record.flaw:
+            raise refusal("request.invalid", record.flaw)
+        at, headers = request.appended_at, record.headers
         if HEADER in headers:
             attested = self._attest(request, partition, headers[HEADER] or b"")
             if attested.kind >= Kind.STORY:

@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import faust
@@ -10,14 +12,17 @@ import faust
 from schemas import load_pack
 from streams import kafka
 from streams.attestation import Notary
+from streams.cluster_checks import warn_at_start
+from streams.enrolment import enrol
 from streams.gateway.som import SomStage
 from streams.gateway.stages import Gateway
-from streams.logs import EXIT_SETUP, exit_now, fields, log
+from streams.logs import exit_for, exit_now, fields, log
 from streams.registry.identity import Identities
 from streams.registry.tokens import Tokens
 from streams.registry.view import Registry
-from streams.settings import SetupError, WorkerSettings
-from streams.topics import ensure
+from streams.settings import WorkerSettings
+from streams.topic_watch import TopicWatch
+from streams.topics import Layout
 from streams.worker import entries, faust_edge, metrics
 from streams.worker.admission import Admission
 from streams.worker.batch import Buffer
@@ -27,17 +32,20 @@ from streams.worker.takeover import SupersededError, TakeOver
 from streams.worker.tenure import Equipment, Tenure
 from streams.worker.watchdog import Watchdog
 
+_LEAST_PATIENCE = 5  # seconds: the watchdog asks once a second, and a busy machine delays it
+
 
 class Worker:
     def __init__(self, settings: WorkerSettings) -> None:
         """Blocks until Kafka answers. Raises SetupError or PackError."""
         gateway = Gateway(SomStage(load_pack(settings.schema_dir)), settings.max_message_bytes)
-        layout = ensure(settings)
-        buffer = Buffer(Store(settings.data_dir, layout))
         registry = Registry(settings)
+        layout = enrol(settings, registry, "worker")
+        assert registry.bus is not None
+        threading.Thread(target=warn_at_start, args=(settings, layout), name="checks", daemon=True).start()
+        buffer = Buffer(Store(settings.data_dir, layout, registry.bus.restored_at))
         notary = Notary(settings.keys, settings.environment)
         replies = kafka.sender(settings, layout.topics.replies, {"linger.ms": 0, "acks": 1, "message.timeout.ms": 5000})
-        registry.start()
 
         app: Any = faust_edge.make_app(settings, settings.data_dir)
         intake, changelog = (
@@ -57,16 +65,27 @@ class Worker:
         app.on_partitions_assigned.connect(self._assigned)
 
         admission = Admission(gateway, registry, Identities(registry, Tokens(settings)), notary)
-        self._kit = Equipment(settings, layout, kafka.admin(settings), replies, notary, admission, buffer, tables)
+        self._kit = Equipment(
+            settings, layout, registry.bus, kafka.admin(settings), replies, notary, admission, buffer, tables
+        )
         self._app: faust.App = app
         self._group = faust_edge.Group(app, layout.topics.intake)
         self._takeover: TakeOver | None = None
         self._holding: asyncio.Task[None] | None = None
         self._tenure: Tenure | None = None
         self._releasing = asyncio.Lock()
-        self._in_group = False
+        self._assignment: tuple[list[int], int] | None = None  # with its generation
+        self._joining = False
         self._stopping = False
-        self.ready = False
+        self._judging: list[int] | None = None
+        self._watchdog = Watchdog(self._kit.admin, layout)
+        metrics.PARTITIONS.set_function(lambda: len(self._judging or ()) if self.ready else 0)
+
+    @property
+    def ready(self) -> bool:
+        """Cut off from Kafka, a worker would never hear that its partitions have gone to others."""
+        patience = max(self._kit.settings.session_timeout_seconds, _LEAST_PATIENCE)
+        return self._judging is not None and time.monotonic() - self._watchdog.answered_at < patience
 
     async def _agent(self, stream: faust.StreamT[bytes]) -> None:
         """Faust spends more on an event than the stages do on a message, so an event is a whole fetch."""
@@ -79,17 +98,30 @@ class Worker:
 
     async def _assigned(self, _: Any, assigned: Any, **__: Any) -> None:
         self._group.pause_fetching()
-        await self._release()
-        if not self._stopping:
-            kit = self._kit
-            self._in_group = True
-            self._takeover = TakeOver(kit.settings, kit.layout, kit.buffer.store, kit.admin)
-            partitions = sorted(place.partition for place in assigned)
-            self._holding = asyncio.create_task(self._hold(self._takeover, partitions, self._group.generation))
+        partitions = sorted(place.partition for place in assigned if place.partition < self._kit.layout.partitions)
+        self._assignment = partitions, self._group.generation
+        await self._take_over()
 
     async def _revoked(self, *_: Any, **__: Any) -> None:
-        self._in_group = False
+        self._assignment = None
         await self._release()
+
+    async def _take_over(self) -> None:
+        await self._release()
+        if self._assignment and not self._stopping:
+            self._takeover = self._new_takeover()
+            self._holding = asyncio.create_task(self._hold(self._takeover, *self._assignment))
+
+    def _new_takeover(self) -> TakeOver:
+        kit = self._kit
+        return TakeOver(kit.settings, kit.layout, kit.record, kit.buffer.store, kit.admin)
+
+    async def _topics_changed(self, layout: Layout) -> None:
+        """New scratch topics need new clients, and new intake partitions need to be read."""
+        self._kit.layout = layout
+        self._kit.replies.stale = True
+        _note_surplus(layout)
+        await self._take_over()
 
     async def _hold(self, takeover: TakeOver, partitions: list[int], generation: int) -> None:
         try:
@@ -98,24 +130,20 @@ class Worker:
             if takeover.cancelled.is_set():
                 return
             self._group.open_flow()
-            self.ready = True
+            self._judging = partitions
             metrics.TAKEOVERS.inc()
-            metrics.PARTITIONS.set(len(partitions))
             log.info("Judging", extra=fields(partitions=partitions, generation=generation))
             if tenure := self._tenure:
                 await tenure.pump(lambda fetch: self._group.deliver(min(fetch), (tenure, fetch)))
         except SupersededError:
             pass
-        except SetupError as error:
-            exit_now(str(error), code=EXIT_SETUP)
         except Exception as error:
-            exit_now("Taking over or fetching failed", error)
+            exit_for(error, "Taking over or fetching")
 
     async def _release(self) -> None:
         """Stop judging, and finish the commits. A take-over is never left running: it would fence the next owner."""
         async with self._releasing:
-            self.ready = False
-            metrics.PARTITIONS.set(0)
+            self._judging = None
             if self._takeover and self._holding:
                 self._takeover.cancelled.set()
                 if self._tenure:
@@ -128,24 +156,41 @@ class Worker:
     def _committed(self) -> Mapping[int, int] | None:
         if tenure := self._tenure:
             return dict(tenure.committer.committed)
-        return {} if self._in_group else None
+        return None if self._joining and self._assignment is None else {}
 
     def _saturated(self) -> bool:
         return (tenure := self._tenure) is not None and tenure.saturated
 
     async def run(self) -> None:
         """Until cancelled."""
-        watchdog = Watchdog(self._kit.admin, self._kit.layout)
-        threading.Thread(
-            target=watchdog.run, args=[self._committed, self._saturated], name="watchdog", daemon=True
-        ).start()
+        kit, loop = self._kit, asyncio.get_running_loop()
+        watched = self._committed, self._saturated, kit.settings.data_dir
+        threading.Thread(target=self._watchdog.run, args=watched, name="watchdog", daemon=True).start()
+        TopicWatch(
+            kit.settings,
+            kit.layout,
+            lambda new: asyncio.run_coroutine_threadsafe(self._topics_changed(new), loop).result(),
+        )
+        _note_surplus(kit.layout)
+        await self._catch_up()
+        self._joining = True
         await self._app.start()
         published = None
         while not self._group.failure:
             await asyncio.sleep(1)
             if (offsets := self._committed()) and offsets != published and await self._group.publish_offsets(offsets):
                 published = offsets
-        exit_now("Faust failed", self._group.failure)
+        exit_for(self._group.failure, "Faust")
+
+    async def _catch_up(self) -> None:
+        while not self._stopping:
+            self._takeover = self._new_takeover()
+            self._holding = asyncio.create_task(asyncio.to_thread(self._takeover.catch_up))
+            with suppress(SupersededError):
+                await self._holding
+                return
+            await self._release()
+        await asyncio.Event().wait()  # `drain` ends the process
 
     async def drain(self) -> None:
         """Commit what has been judged, send its replies, and leave the group at once."""
@@ -154,5 +199,13 @@ class Worker:
         await self._release()
         if tenure:
             await self._group.publish_offsets(tenure.committer.committed)
-        await asyncio.gather(self._group.leave(), asyncio.to_thread(self._kit.replies.client.flush, 5))
+        flushing = asyncio.to_thread(self._kit.replies.client.flush, 5)
+        await asyncio.gather(flushing, *([self._group.leave()] if self._joining else []))
         self._kit.buffer.store.close()
+
+
+def _note_surplus(layout: Layout) -> None:
+    metrics.SURPLUS.set(surplus := layout.intake_partitions - layout.partitions)
+    if surplus:
+        advice = "Their records are forwarded, and none is lost. See 'Partitions were added' in docs/recovery.md."
+        log.error("The intake topic has gained partitions", extra=fields(surplus=surplus, advice=advice))

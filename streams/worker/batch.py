@@ -35,11 +35,12 @@ class PartitionChanges:
 
 
 class Batch:
-    __slots__ = ("bytes", "oldest", "outputs", "partitions", "records", "replies", "verdicts", "written")
+    __slots__ = ("bytes", "oldest", "outputs", "partitions", "reached", "records", "replies", "verdicts", "written")
 
     def __init__(self) -> None:
         self.written: dict[bytes, bytes] = {}  # every table write, for reads
         self.partitions: defaultdict[int, PartitionChanges] = defaultdict(PartitionChanges)
+        self.reached: dict[int, int] = {}  # the next offset of each intake partition
         self.outputs: list[Output] = []
         self.replies: defaultdict[ReplyTo, list[Reply]] = defaultdict(list)
         self.verdicts: Counter[tuple[str | None, int, str]] = Counter()  # by workspace, status and rule

@@ -1,18 +1,17 @@
 """Writes transactions, and keeps the fence that shuts out a partition's earlier owners."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from streams import kafka
-from streams.kafka import TIMEOUT, Producer
+from streams.kafka import TIMEOUT, KafkaError, KafkaException, Producer
 from streams.logs import fields, log
 from streams.settings import KafkaSettings
 from streams.topic_specs import Topics
+from streams.worker import metrics
 from streams.worker.batch import Output
 from streams.worker.store import Changes
-
-_CONFIG = {"compression.type": "lz4"}
 
 
 class FencedError(Exception):
@@ -24,24 +23,33 @@ class Writer:
 
     def __init__(self, settings: KafkaSettings, partitions: list[int]) -> None:
         """Ends whatever the partitions' earlier owners left open."""
-        topics = Topics.of(settings)
-        self._topic = topics.changelog
+        self._settings = settings
+        self._topic = Topics.of(settings).changelog
+        self._first = min(partitions)
         self.last: dict[int, int] = {}  # the offset of this writer's last committed record
         self._sent: dict[int, int] = {}
+        self._failure: KafkaError | None = None
 
         def initialise(partition: int) -> Producer | None:
-            producer = kafka.transactional(settings, f"{settings.topic_prefix}worker-{partition}", _CONFIG)
-            return producer if partition == min(partitions) else None
+            producer = self._initialise(partition)
+            return producer if partition == self._first else None
 
         with ThreadPoolExecutor(min(len(partitions), 16)) as pool:
             (self._producer,) = [each for each in pool.map(initialise, partitions) if each is not None]
-        for topic in (topics.changelog, topics.accepted, topics.refused, topics.verdicts, topics.intake):
-            self._producer.list_topics(topic, TIMEOUT)  # or the first record for it waits up to a second
 
-    def send(self, changes: Mapping[int, Changes], outputs: Iterable[Output] = ()) -> None:
+    def _initialise(self, partition: int) -> Producer:
+        settings, topics = self._settings, Topics.of(self._settings)
+        name = f"{settings.topic_prefix}worker-{partition}"
+        producer = kafka.transactional(settings, name, {"compression.type": settings.compression})
+        if partition == self._first:
+            for topic in (topics.changelog, topics.accepted, topics.refused, topics.verdicts, topics.intake):
+                producer.list_topics(topic, TIMEOUT)  # or the first record for it waits up to a second
+        return producer
+
+    def send(self, changes: Mapping[int, Changes], outputs: Sequence[Output] = ()) -> None:
         """Begin a transaction, and queue its records."""
         produce: Any = self._producer.produce
-        self._sent = {}
+        self._sent, self._failure = {}, None
         self._producer.begin_transaction()
         for topic, value, key, partition, headers in outputs:
             produce(topic, value, key, partition, headers=headers)
@@ -54,24 +62,38 @@ class Writer:
     def _delivered(self, error: Any, record: Any) -> None:
         if error is None:
             self._sent[record.partition()] = record.offset()
+        else:
+            self._failure = error
 
-    def flush(self, changes: Mapping[int, Changes]) -> list[int]:
-        """The partitions where the records do not sit directly after this writer's last commit marker."""
+    def flush(self, changes: Mapping[int, Changes]) -> dict[int, int]:
+        """The partitions where the records do not directly follow this writer's last commit marker.
+
+        Each has the number of offsets between this writer's records, which is 1 for that marker alone.
+        """
         if self._producer.flush(TIMEOUT) or self._sent.keys() != changes.keys():
-            raise kafka.KafkaException(
-                kafka.KafkaError(kafka.KafkaError._FAIL, "a changelog write was not acknowledged")
-            )
+            raise KafkaException(self._failure or KafkaError(KafkaError._FAIL, "a changelog write had no answer"))
         between = {p: sent - len(changes[p]) - self.last.get(p, sent) for p, sent in self._sent.items()}
         if unmarked := [partition for partition, count in between.items() if count == 0]:
             # Nobody else has written, and an abort now would also undo the last, acknowledged, transaction.
             log.critical("Kafka dropped a commit marker (KAFKA-20734)", extra=fields(partitions=unmarked))
-        return [partition for partition, count in between.items() if count not in (0, 1)]
+            metrics.DROPPED_MARKERS.inc(len(unmarked))
+        return {partition: count for partition, count in between.items() if count not in (0, 1)}
 
     def check_fence(self, changes: Mapping[int, Changes]) -> None:
         if disturbed := self.flush(changes):
             self._producer.abort_transaction(TIMEOUT)
-            raise FencedError(f"another worker has written to the changelog's partitions {disturbed}")
+            raise FencedError(f"another worker has written to the changelog's partitions {list(disturbed)}")
 
     def commit(self) -> None:
         self._producer.commit_transaction(TIMEOUT)
         self.last |= self._sent
+
+    def abort_unwritten(self, failure: KafkaException) -> None:
+        """End a transaction that Kafka would not begin, as when it has forgotten an idle id. Raises any other failure.
+
+        The abort renews the id. Should anything have been written after all, the next fence finds it.
+        """
+        if self._sent or failure.args[0].code() not in (KafkaError._PURGE_QUEUE, KafkaError._STATE):
+            raise failure
+        self._producer.abort_transaction(TIMEOUT)
+        log.warning("Kafka refused a transaction, as it does once an idle id has expired. It is sent again")

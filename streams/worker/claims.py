@@ -10,19 +10,22 @@ import asyncio
 import secrets
 import threading
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any, Literal
 
 import msgspec
 
 from streams import kafka
-from streams.logs import exit_now, fields, log
+from streams.kafka import KafkaException
+from streams.logs import exit_for, exit_now, fields, log, warn_seldom
+from streams.renewal import DamagedError, OffsetGoneError
 from streams.runtime import resolve
 from streams.settings import KafkaSettings
 from streams.topic_specs import Topics
 from streams.worker.replica import Replica
 
 PATIENCE = 2.0  # seconds, for a rival's commit
+_NEW_TOPIC_SECONDS = 5
 
 
 class Stake(msgspec.Struct, array_like=True, gc=False):
@@ -43,6 +46,11 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Claim).decode
 
 
+def _report(error: Any, _: Any) -> None:
+    if error is not None:
+        warn_seldom("Kafka did not take a claim", cause=error.str())
+
+
 class Claims:
     """Its thread also keeps the store level with the other workers' partitions."""
 
@@ -60,16 +68,21 @@ class Claims:
         self._thread = threading.Thread(target=self._follow, name="follower", daemon=True)
         self._thread.start()
 
-    async def claim(self, stakes: list[Stake], wanted: Set[bytes]) -> Set[bytes]:
+    async def claim(self, stakes: list[Stake], wanted: Set[bytes], before_waiting: Callable[[], None]) -> Set[bytes]:
         """Those of `wanted` that another worker may still accept. Raises TimeoutError if Kafka is silent."""
         self._serial += 1
         key = self._me + self._serial.to_bytes(8)
         returned: asyncio.Future[list[Stake]] = asyncio.get_running_loop().create_future()
         self._awaited = key, returned
-        self._producer.produce(self._topic, _encode(_Claim(1, stakes)), key, 0)
+        try:
+            self._producer.produce(self._topic, _encode(_Claim(1, stakes)), key, 0, _report)
+        except KafkaException as error:  # the topic is gone, and the take-over for its successor ends this wait
+            _report(error.args[0], None)
         async with asyncio.timeout(kafka.TIMEOUT):
             earlier = await returned
         rivals = [stake for stake in earlier if not wanted.isdisjoint(stake.ids)]
+        if rivals:
+            before_waiting()
         deadline = time.monotonic() + PATIENCE
         while (rivals := [*filter(self._is_open, rivals)]) and time.monotonic() < deadline and not self._closing:
             await asyncio.sleep(0.002)
@@ -88,7 +101,19 @@ class Claims:
                 self._unsettled = [*filter(self._is_open, self._unsettled)]
                 self._producer.poll(0)
         except BaseException as error:
-            exit_now("Following the other workers failed", error)
+            if isinstance(error, OffsetGoneError | DamagedError) and error.topic == self._topic:
+                self._lost_track(error)
+            else:
+                exit_for(error, "Following the other workers")
+
+    def _lost_track(self, error: Exception) -> None:
+        """A missed claim could double an id. A new topic brings a new take-over, and so does a restart."""
+        log.error("The claims cannot be followed", extra=fields(cause=str(error)))
+        deadline = time.monotonic() + _NEW_TOPIC_SECONDS
+        while not self._closing:
+            if time.monotonic() > deadline:
+                exit_now("Following the other workers failed", error)
+            time.sleep(0.05)
 
     def _read(self, record: Any) -> None:
         key = record.key() or b""

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 
 from streams.clock import now_ms
-from streams.kafka import Sender
-from streams.logs import exit_now
+from streams.kafka import KafkaException, Sender
+from streams.logs import exit_now, warn_seldom
 from streams.records import pack_replies
 from streams.runtime import resolve
 from streams.worker import metrics
@@ -46,9 +46,13 @@ class Committer:
     def reply(self, batch: Batch) -> None:
         sender = self._replies
         sender.poll()
-        for to, replies in batch.replies.items():
-            for pack in pack_replies(replies):
-                sender.client.produce(sender.topic, pack, to.ingress.encode(), to.partition, sender.delivered)
+        try:
+            for to, replies in batch.replies.items():
+                for pack in pack_replies(replies):
+                    sender.client.produce(sender.topic, pack, to.ingress.encode(), to.partition, sender.delivered)
+        except (BufferError, KafkaException) as error:  # the outcomes stand, and a retry learns them
+            warn_seldom("Replies could not be sent", cause=str(error))
+            sender.stale = True
 
     def keep(self, batch: Batch, changes: Mapping[int, Changes]) -> None:
         merged: dict[bytes, bytes | None] = {}
@@ -57,13 +61,17 @@ class Committer:
             merged |= changes[partition]
             ids |= changed.ids
         self._buffer.store.apply(merged, {partition: self._writer.last[partition] + 1 for partition in changes}, ids)
-        self.committed |= {partition: changed.next for partition, changed in batch.partitions.items()}
+        self.committed |= batch.reached
 
     def _run(self) -> None:
         try:
             while batch := self._next():
                 began = time.perf_counter()
-                self.commit(batch)
+                try:
+                    self.commit(batch)
+                except KafkaException as failure:
+                    self._writer.abort_unwritten(failure)
+                    self.commit(batch)
                 _count(batch, time.perf_counter() - began)
         except BaseException as error:
             exit_now("A commit failed", error)

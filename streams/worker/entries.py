@@ -13,7 +13,8 @@ FORMAT = 1
 
 STORY = b"s"  # + story key -> Story
 ID_PACK = b"t"  # + partition, time, offset, number -> the ids that one commit accepted, with their values
-USAGE = b"q"  # + partition, client id -> [UTC day, messages accepted]
+USAGE = b"q"  # + partition, client id -> [UTC day, messages accepted], for the latest day
+EARLIER_USAGE = b"r"  # the same, for the earlier day that was counted last
 PROGRESS = b"p"  # + partition -> Progress
 OWNER = b"o"  # + partition -> Owner
 # Only in the local store:
@@ -33,26 +34,28 @@ class Progress(msgspec.Struct):
     partitions: int | None = None
 
 
-class Owner(msgspec.Struct):
+class Owner(msgspec.Struct, omit_defaults=True):
     """Written at each take-over. Its offset is the partition's epoch."""
 
     format: int
     generation: int  # of the consumer group
     claims_from: int | None  # None: the worker owns every partition, and makes no claims
+    claims_id: str | None = None  # the topic that `claims_from` is an offset of
 
 
-class Origin(msgspec.Struct):
+class Origin(msgspec.Struct, omit_defaults=True):
     format: int
     changelog_id: str
     current_at: int  # when the store was last known to be level with the changelog
+    restored_at: str | None = None  # as the bus's record had it
 
 
 def partition_key(kind: bytes, partition: int) -> bytes:
     return kind + _PARTITION.pack(partition)
 
 
-def usage_key(partition: int, producer: str) -> bytes:
-    return partition_key(USAGE, partition) + producer.encode()
+def usage_key(partition: int, producer: str, kind: bytes = USAGE) -> bytes:
+    return partition_key(kind, partition) + producer.encode()
 
 
 def pack_key(partition: int, at: int, offset: int = 0, number: int = 0) -> bytes:

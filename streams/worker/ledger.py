@@ -7,6 +7,7 @@ from streams.gateway.stages import DAY_MS, Candidate
 from streams.gateway.story import Story
 from streams.worker import entries
 from streams.worker.batch import Buffer
+from streams.worker.entries import EARLIER_USAGE, USAGE
 
 _EXPIRE_EVERY_MS = 1000
 _EXPIRED_PACKS_PER_TURN = 256
@@ -59,9 +60,22 @@ class TableLedger:
         return self._stored_usage[key] + self._new_usage.get(key, 0)
 
     def _usage(self, partition: int, producer: str, day: int) -> int:
-        value = self._buffer.get(entries.usage_key(partition, producer))
-        counted_day, count = entries.decode_usage(value) if value else (day, 0)
+        counted_day, count = self._counted(partition, producer, USAGE)
+        if counted_day > day:
+            counted_day, count = self._counted(partition, producer, EARLIER_USAGE)
         return count if counted_day == day else 0
+
+    def _counted(self, partition: int, producer: str, kind: bytes) -> tuple[int, int]:
+        value = self._buffer.get(entries.usage_key(partition, producer, kind))
+        return entries.decode_usage(value) if value else (0, 0)
+
+    def _count(self, partition: int, producer: str, day: int, more: int) -> None:
+        """Two days are kept, because time can step back: with a forward, or with the broker's clock."""
+        latest, total = self._counted(partition, producer, USAGE), self._usage(partition, producer, day) + more
+        if 0 < latest[0] < day:
+            self._buffer.put(entries.usage_key(partition, producer, EARLIER_USAGE), entries.encode(latest))
+        kind = EARLIER_USAGE if day < latest[0] else USAGE
+        self._buffer.put(entries.usage_key(partition, producer, kind), entries.encode((day, total)))
 
     def record(self, accepted: Candidate, at: int) -> None:
         self._ids[accepted.id_key] = entries.id_value(accepted.digest, at)
@@ -76,10 +90,7 @@ class TableLedger:
     def finish(self, partition: int, at: int) -> None:
         """After a partition's records, of which the newest has the time `at`."""
         for (producer, day), count in sorted(self._new_usage.items()):
-            key = entries.usage_key(partition, producer)
-            stored = self._buffer.get(key)
-            if stored is None or entries.decode_usage(stored)[0] <= day:  # a forward can bring yesterday's time
-                self._buffer.put(key, entries.encode((day, self._usage(partition, producer, day) + count)))
+            self._count(partition, producer, day, count)
         self._new_usage.clear()
         self._stored_usage.clear()
         if at >= self._expire_at.get(partition, 0) and at > self._retention:

@@ -8,9 +8,12 @@ import uvloop
 from aiohttp import web
 
 from streams import logs, runtime
-from streams.logs import exit_now, log
+from streams.gateway.verdict import RefusalError
+from streams.kafka import KafkaException
+from streams.logs import exit_for, exit_now, log
 from streams.metrics import metrics_response
 from streams.settings import SetupError, WorkerSettings
+from streams.topics import UnreachableError
 from streams.worker import metrics
 from streams.worker.app import Worker
 
@@ -24,14 +27,19 @@ def run(settings: WorkerSettings) -> None:
 
 
 async def _serve(settings: WorkerSettings) -> NoReturn:
-    worker = Worker(settings)
+    try:
+        worker = Worker(settings)
+    except (RefusalError, KafkaException, UnreachableError) as error:
+        exit_now(f"The worker could not start. {error}")
+    except SetupError as error:
+        exit_for(error, "Starting")
     if settings.worker_port is not None:
         await _listen(worker, settings.host, settings.worker_port)
     runtime.tune()
     running, stop = asyncio.create_task(worker.run()), asyncio.create_task(runtime.stop_signal().wait())
     await asyncio.wait([running, stop], return_when=asyncio.FIRST_COMPLETED)
     if running.done():
-        exit_now("The worker failed", running.exception())
+        exit_for(running.exception() or RuntimeError("it returned"), "The worker")
     try:
         await asyncio.wait_for(worker.drain(), _DRAIN_SECONDS)
     except Exception as error:

@@ -1,8 +1,11 @@
 """The worker's Prometheus metrics."""
 
+from typing import get_args
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from streams.metrics import LATENCY_BUCKETS
+from streams.worker.cursor import Cause
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
@@ -21,7 +24,8 @@ def _histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram
 
 
 VERDICTS = _counter("verdicts_total", "Committed verdicts on publishes.", "workspace", "status", "rule")
-LOST = _counter("intake_lost_offsets_total", "Intake offsets that retention removed before they were judged.")
+LOST = _counter("intake_lost_offsets_total", "Intake offsets that could not be judged.", "cause")
+DROPPED_MARKERS = _counter("dropped_markers_total", "Commit markers that Kafka left out of the changelog.")
 TAKEOVERS = _counter("takeovers_total", "Assignments taken over.")
 RESTORED = _counter("restored_records_total", "Changelog records replayed or followed.")
 LATENCY = _histogram("latency_seconds", "From append to commit, for each batch's oldest record.", LATENCY_BUCKETS)
@@ -31,3 +35,7 @@ PARTITIONS = _gauge("partitions", "Partitions that this worker is judging.")
 LAG = _gauge("lag_offsets", "Stable intake offsets not yet committed.", "partition")
 HELD = _gauge("held_seconds", "How long an open transaction has held an intake partition.", "partition")
 RESTORE_REMAINING = _gauge("restore_remaining_offsets", "Changelog offsets still to replay in a take-over.")
+SURPLUS = _gauge("surplus_partitions", "Partitions that the intake topic has gained since the bus was made.")
+DISK_FREE = _gauge("disk_free_bytes", "Room on the disk of the store.")
+for cause in get_args(Cause):
+    LOST.labels(cause)

@@ -4,23 +4,25 @@ import logging
 
 import msgspec
 
-from streams import records
+from streams import clock, records
 from streams.attestation import HEADER, MAX_AGE_MS, Attestation, Kind, Notary, StoryRequest
 from streams.clock import now_ms
 from streams.gateway.keys import record_key, table_key
 from streams.gateway.stages import Candidate, Labels, Rejected, decide
 from streams.gateway.verdict import Accepted, Finding, Refused, Verdict, quote, refuse, refuse_for
 from streams.kafka import partition_of
-from streams.logs import fields, log
+from streams.logs import fields, log, warn_of_clock, warn_seldom
 from streams.records import Arrival, Reply, reply_of
 from streams.topics import Layout
 from streams.worker import entries, metrics
 from streams.worker.admission import Request, internal_error
 from streams.worker.batch import ANY_PARTITION, Buffer
 from streams.worker.bulk_order import BulkOrder
+from streams.worker.cursor import Loss
 from streams.worker.entries import PROGRESS, Progress, partition_key
 from streams.worker.feed import Slice
 from streams.worker.ledger import TableLedger
+from streams.worker.record_batches import MAX_INFLATED_BYTES
 
 _decode_story_request = msgspec.json.Decoder(StoryRequest).decode
 _TOO_OLD, _OUT_OF_TURN = (
@@ -32,13 +34,27 @@ _TOO_OLD, _OUT_OF_TURN = (
         "ingress's write late or twice after an outage. No producer's token is at fault.",
     )
 )
+_LOSSES = {
+    "retention": "retention removed them before they were judged",
+    "damaged": "their batch is damaged",
+    "too_large": f"their batch inflates past {MAX_INFLATED_BYTES:,} bytes",
+}
 
 
 class Outcomes:
-    def __init__(self, layout: Layout, buffer: Buffer, ledger: TableLedger, notary: Notary, max_bytes: int) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        buffer: Buffer,
+        ledger: TableLedger,
+        notary: Notary,
+        max_bytes: int,
+        restored_at: str | None,
+    ) -> None:
         self._topics = layout.topics
         self._partitions = layout.partitions
-        self._intake_id = layout.intake_id
+        self._forwarder = f"{layout.intake_id[:6]}>"  # and the source partition: the sender of a forward
+        self._restored_at = restored_at
         self._buffer = buffer
         self._ledger = ledger
         self._notary = notary
@@ -47,36 +63,49 @@ class Outcomes:
         self._log_each = log.isEnabledFor(logging.DEBUG)
 
     def settle(self, partition: int, fetched: Slice, requests: list[Request], progress: Progress) -> None:
-        batch, changes = self._buffer.open, self._buffer.turn_to(partition)
+        batch, changes = self._buffer.open, self._buffer.turn_to(partition % self._partitions)
         for request in requests:
             batch.bytes += len(request.raw)
             if (attested := request.attestation) is not None:
                 seen = progress.senders.get(attested.sender)
-                too_old = request.appended_at - attested.signed_at > MAX_AGE_MS
+                too_old = request.appended_at - attested.signed_at > MAX_AGE_MS and not self._is_kept(attested.sender)
                 if too_old or (seen is not None and attested.serial <= seen[0]):
                     self._refuse_copy(partition, request, attested, _TOO_OLD if too_old else _OUT_OF_TURN)
                     continue
+                if (ahead := attested.signed_at - request.appended_at) > clock.TOLERANCE_MS:
+                    warn_seldom("A process signs with a clock that is ahead of Kafka's", seconds=ahead // 1000)
                 progress.senders[attested.sender] = attested.serial, attested.signed_at
                 if attested.kind >= Kind.STORY:
                     self._serve(request, attested)
                     continue
             self._judge(partition, request)
-        if fetched.lost:
-            self._report_loss(partition, fetched.lost)
+        for loss in fetched.losses:
+            self._report_loss(partition, loss)
         if requests:
             first, last = requests[0].appended_at, requests[-1].appended_at
             batch.records += len(requests)
             batch.oldest = min(batch.oldest or first, first)
-            changes.latest = max(changes.latest, last)
-            self._ledger.finish(partition, last)
+            if (ahead := last - now_ms()) > clock.TOLERANCE_MS:
+                warn_of_clock(-ahead)
             # A copy of a forgotten sender's record is refused for its age.
             progress.senders = {
-                name: seen for name, seen in progress.senders.items() if last - seen[1] < 2 * MAX_AGE_MS
+                name: seen
+                for name, seen in progress.senders.items()
+                if last - seen[1] < 2 * MAX_AGE_MS or self._is_kept(name)
             }
-        progress.next = changes.next = fetched.next
+        if partition < self._partitions:  # no story lives on a partition that was added later
+            changes.next = fetched.next
+            if requests:
+                changes.latest = max(changes.latest, last)
+                self._ledger.finish(partition, last)
+        progress.next = batch.reached[partition] = fetched.next
         key = partition_key(PROGRESS, partition)
         changes.entries.pop(key, None)  # it goes last: a follower that sees it has all the rest
         changes.entries[key] = entries.encode(progress)
+
+    def _is_kept(self, sender: str) -> bool:
+        """Forwarders are few, so their serials are kept for good. No clock is then needed to know a copy."""
+        return sender.startswith(self._forwarder)
 
     def home_of(self, message: Candidate) -> tuple[bytes, int]:
         key = record_key(message.story_id, message.correlation_id)
@@ -109,6 +138,8 @@ class Outcomes:
             assert isinstance(message, Candidate)
             self._ledger.record(message, request.arrival.received_at)
             headers = records.accepted_headers(message, verdict, request.arrival)
+            if self._restored_at:
+                headers.append(("restored_at", self._restored_at))
             self._buffer.open.outputs.append((self._topics.accepted, message.body, key, partition, headers))
         elif isinstance(verdict, Refused):
             rule = verdict.rule
@@ -145,7 +176,7 @@ class Outcomes:
         attestation = Attestation(
             first.kind if first else Kind.PUBLISH,
             home,
-            f"{self._intake_id[:6]}/{partition}",
+            f"{self._forwarder}{partition}",
             request.offset,
             now_ms(),
             arrival.workspace or "",
@@ -192,11 +223,10 @@ class Outcomes:
             )
         self._reply(attested, Reply(attested.ticket, 200, records.encode(story.body(asked.story_id))))
 
-    def _report_loss(self, partition: int, lost: range) -> None:
-        details = {"partition": partition, "first_offset": lost[0], "last_offset": lost[-1]}
-        log.critical(
-            "Intake records were lost: retention removed them before they were judged", extra=fields(**details)
-        )
-        metrics.LOST.inc(len(lost))
+    def _report_loss(self, partition: int, loss: Loss) -> None:
+        offsets, cause = loss
+        details = {"partition": partition, "first_offset": offsets[0], "last_offset": offsets[-1], "cause": cause}
+        log.critical(f"Intake records were lost: {_LOSSES[cause]}", extra=fields(**details))
+        metrics.LOST.labels(cause).inc(len(offsets))
         record = records.admin_record(None, "worker", now_ms(), "intake.lost", str(partition), details)
         self._buffer.open.outputs.append((self._topics.admin, record, None, ANY_PARTITION, None))

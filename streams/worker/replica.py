@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streams import kafka
-from streams.kafka import KafkaError, KafkaException, TopicPartition
+from streams.kafka import TopicPartition
 from streams.settings import KafkaSettings, SetupError
 from streams.topics import Layout
 from streams.worker import entries, metrics
@@ -43,6 +43,8 @@ class Replica:
         for partition, seen in self.seen.items():
             if stored := store.get(partition_key(OWNER, partition)):
                 seen.owner = self._checked_owner(stored)
+            if stored := store.get(partition_key(PROGRESS, partition)):
+                seen.next_intake = self._next_intake(stored)
         self._consumer.assign(
             [
                 TopicPartition(layout.topics.changelog, p, seen.offset or kafka.OFFSET_BEGINNING)
@@ -67,10 +69,8 @@ class Replica:
         others = []
         records: list[Any] = kafka.take(self._consumer, 2000, 0.1)
         for record in records:
-            if error := record.error():
-                if error.fatal() or error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG):
-                    raise KafkaException(error)
-                if error.code() == KafkaError._PARTITION_EOF and record.topic() == changelog:
+            if record.error():  # the end of a partition
+                if record.topic() == changelog:
                     ends[record.partition()] = record.offset()
             elif record.topic() != changelog:
                 others.append(record)
@@ -90,11 +90,14 @@ class Replica:
             if partition in owners:
                 seen.owner, seen.epoch = checked[partition], owners[partition].offset()
             if stored := changes.get(partition_key(PROGRESS, partition)):
-                progress = entries.decode_progress(stored)
-                # An earlier intake's offset would make open claims on the new one look settled.
-                seen.next_intake = progress.next if progress.intake_id == self._layout.intake_id else 0
+                seen.next_intake = self._next_intake(stored)
             seen.offset = max(seen.offset, applied.get(partition, 0), ends.get(partition, 0))
         return others
+
+    def _next_intake(self, stored: bytes) -> int:
+        """An earlier intake's offset would make open claims on the new one look settled."""
+        progress = entries.decode_progress(stored)
+        return progress.next if progress.intake_id == self._layout.intake_id else 0
 
     def _checked_owner(self, value: bytes) -> Owner:
         owner = entries.decode_owner(value)

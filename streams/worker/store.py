@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 import rocksdict
 
 from streams.clock import now_ms
-from streams.logs import exit_now, fields, log
+from streams.logs import exit_for, exit_now, fields, log
 from streams.settings import SetupError
 from streams.topics import Layout
-from streams.worker import entries
+from streams.worker import disk, entries
 from streams.worker.entries import APPLIED, ID_PACK, ORIGIN, Origin, partition_key, split_id_value
 
 _BLOCK_CACHE = 32 << 20
@@ -39,13 +39,18 @@ def _options() -> rocksdict.Options:
 class Store:
     """Never holds what Kafka has not committed. Found damaged, it is rebuilt."""
 
-    def __init__(self, data_dir: Path, layout: Layout) -> None:
-        data_dir.mkdir(parents=True, exist_ok=True)
-        self._lock_file = (data_dir / "worker.lock").open("w")
+    def __init__(self, data_dir: Path, layout: Layout, restored_at: str | None = None) -> None:
+        """Raises SetupError."""
         try:
+            data_dir.mkdir(parents=True, exist_ok=True)
+            self._lock_file = (data_dir / "worker.lock").open("w")
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise SetupError(f"Another worker is using {data_dir}. Give each its own SOMGATE_DATA_DIR.") from None
+        except OSError as error:
+            raise disk.unusable(data_dir, error) from None
+        disk.require_room(data_dir, disk.TO_START)
+        self._restored_at = restored_at
         self._folder = data_dir / "rocksdb"
         self._damage_mark = data_dir / "rebuild"
         self._layout = layout
@@ -66,6 +71,8 @@ class Store:
             stored = self._db.get(ORIGIN)
             origin = None if stored is None else entries.decode_origin(stored)
         except Exception as error:  # rocksdict raises nothing narrower
+            if refusal := disk.refusal_in(error, self._folder):
+                raise refusal from None
             return f"it cannot be opened: {error}"
         if origin is None:
             self._mark_origin()
@@ -74,6 +81,8 @@ class Store:
             return f"it has format {origin.format}"
         if origin.changelog_id != self._layout.changelog_id:
             return "it is from another cluster or changelog"
+        if origin.restored_at != self._restored_at:
+            return "the bus has been restored from a backup"
         if now_ms() - origin.current_at > self._layout.tombstone_ms:
             return "it is older than the changelog's tombstones"
         return None
@@ -81,18 +90,21 @@ class Store:
     def rebuild(self, reason: str) -> None:
         """Empty the store. The next take-over fills it from the changelog."""
         log.warning("Rebuilding the local store", extra=fields(reason=reason))
-        self._damage_mark.touch()
         self._db = None  # closes it
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._db = rocksdict.Rdict(str(self._folder), _options())
-        self._mark_origin()
-        self._damage_mark.unlink()
+        try:
+            self._damage_mark.touch()
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._db = rocksdict.Rdict(str(self._folder), _options())
+            self._mark_origin()
+            self._damage_mark.unlink()
+        except Exception as error:
+            raise disk.unusable(self._folder, error) from None
 
     def _mark_origin(self) -> None:
         self._db[ORIGIN] = self._origin()
 
     def _origin(self) -> bytes:
-        return entries.encode(Origin(entries.FORMAT, self._layout.changelog_id, now_ms()))
+        return entries.encode(Origin(entries.FORMAT, self._layout.changelog_id, now_ms(), self._restored_at))
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -166,6 +178,8 @@ class Store:
         return ids
 
     def _damaged(self, error: Exception) -> NoReturn:
+        if refusal := disk.refusal_in(error, self._folder):
+            exit_for(refusal, "Writing the store")
         try:
             self._damage_mark.touch()
         finally:

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass
 
 from streams.attestation import Kind, Notary
+from streams.bus_record import BusRecord
 from streams.gateway.stages import Candidate
 from streams.kafka import Admin, Sender
 from streams.settings import WorkerSettings
 from streams.topics import Layout
 from streams.worker.admission import Admission, Request
 from streams.worker.batch import Buffer
-from streams.worker.claims import Claims, Stake
+from streams.worker.claims import PATIENCE, Claims, Stake
 from streams.worker.commit import Committer
 from streams.worker.feed import Feed, Fetch
 from streams.worker.ledger import TableLedger, Tables
@@ -20,6 +21,7 @@ from streams.worker.takeover import Holding
 
 _GATHER_SECONDS = 0.01  # between fetches, while a commit is in flight anyway
 _HOLD_SECONDS = 2  # the longest that a batch stays open for more
+_HOLD_SECONDS_WITH_CLAIMS = PATIENCE / 4  # another worker may be waiting for it
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Equipment:
 
     settings: WorkerSettings
     layout: Layout
+    record: BusRecord
     admin: Admin
     replies: Sender
     notary: Notary
@@ -43,7 +46,9 @@ class Tenure:
         self._holding = holding
         self._admission = kit.admission
         self._ledger = TableLedger(kit.tables, kit.buffer, layout.partitions, int(settings.id_retention_seconds * 1000))
-        self._outcomes = Outcomes(layout, kit.buffer, self._ledger, kit.notary, settings.max_message_bytes)
+        self._outcomes = Outcomes(
+            layout, kit.buffer, self._ledger, kit.notary, settings.max_message_bytes, kit.record.restored_at
+        )
         self._feed = Feed(settings, layout.topics.intake, starts, kit.admin)
         self._judged = asyncio.Event()
         self._closed = False
@@ -53,6 +58,7 @@ class Tenure:
     async def pump(self, deliver: Callable[[Fetch], Awaitable[None]]) -> None:
         """Hand the agent one fetch at a time. Faust drops an event only in a rebalance, which ends the tenure."""
         committer, feed, held = self.committer, self._feed, False
+        longest = _HOLD_SECONDS_WITH_CLAIMS if self._holding.claims else _HOLD_SECONDS
         while True:
             await committer.room()
             if not feed.behind:
@@ -63,7 +69,7 @@ class Tenure:
                 await self._judged.wait()
             # Fetches and transactions have high fixed costs. So the batch stays open through a backlog,
             # and until the last commit has ended and what arrived meanwhile has joined it.
-            held = committer.busy or (feed.behind and committer.open_seconds < _HOLD_SECONDS)
+            held = committer.busy or (feed.behind and committer.open_seconds < longest)
             committer.release(hold_for_more=held)
 
     @property
@@ -93,7 +99,8 @@ class Tenure:
                         ids.append(message.id_key)
             if ids:
                 stakes.append(Stake(partition, self._holding.epochs[partition], requests[-1].offset, ids))
-        return await claims.claim(stakes, wanted) if wanted else wanted
+        # The rival may in turn be waiting for an earlier claim of ours, whose batch is still open.
+        return await claims.claim(stakes, wanted, self.committer.release) if wanted else wanted
 
     async def close(self) -> None:
         """Commit what has been judged. Call it once `pump` has been cancelled."""
@@ -101,4 +108,4 @@ class Tenure:
         if claims := self._holding.claims:
             claims.abandon()
         await self.committer.close()
-        await asyncio.gather(*(asyncio.to_thread(part.close) for part in (self._feed, claims) if part))
+        await asyncio.gather(self._feed.close(), *([asyncio.to_thread(claims.close)] if claims else []))

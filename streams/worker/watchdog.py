@@ -1,12 +1,13 @@
-"""Measures lag, and ends a worker that has work but makes no progress, or whose topics were replaced."""
+"""Measures lag, and ends a worker that has work but makes no progress, or no room on its disk."""
 
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from streams import kafka, topics
 from streams.kafka import Admin, KafkaException
-from streams.logs import exit_now, fields, log
-from streams.worker import metrics
+from streams.logs import exit_for, exit_now, fields, log
+from streams.worker import disk, metrics
 
 STALL_CHECKS = 45
 IDLE_CHECKS = 90
@@ -18,26 +19,30 @@ class Watchdog:
 
     def __init__(self, admin: Admin, layout: topics.Layout) -> None:
         self._admin = admin
-        self._layout = layout
         self._intake = layout.topics.intake
         self._stalled: dict[int, tuple[int, int]] = {}  # offset, checks
         self._held: dict[int, tuple[int, float, bool]] = {}  # stable offset, since, reported
         self._idle = 0
+        self.answered_at = time.monotonic()  # when Kafka last did
 
-    def run(self, committed: Callable[[], Mapping[int, int] | None], saturated: Callable[[], bool]) -> None:
-        """`committed` gives each partition's next offset, or None while the worker is outside the group."""
+    def run(
+        self, committed: Callable[[], Mapping[int, int] | None], saturated: Callable[[], bool], folder: Path
+    ) -> None:
+        """`committed` gives each partition's next offset, or None while the worker is waiting to join the group."""
         while True:
             time.sleep(1)
-            offsets = committed()
-            self._idle = 0 if offsets is not None else self._idle + 1
-            if self._idle > IDLE_CHECKS:
-                exit_now("The worker could not join its group")
             try:
+                metrics.DISK_FREE.set(disk.require_room(folder, disk.TO_GO_ON))
+                offsets = committed()
+                self._idle = 0 if offsets is not None else self._idle + 1
+                if self._idle > IDLE_CHECKS:
+                    exit_now("The worker could not join its group")
                 self.check(offsets or {}, saturated=saturated())
-                for name in topics.replaced(self._admin, self._layout):  # clients would read on at their old offsets
-                    exit_now(f"The topic {name} has been recreated")
+                self.answered_at = time.monotonic()
             except KafkaException as error:
                 log.warning("Kafka did not answer", extra=fields(cause=error.args[0].str()))
+            except Exception as error:
+                exit_for(error, "The watchdog")
 
     def check(self, committed: Mapping[int, int], *, saturated: bool) -> None:
         if committed.keys() != self._stalled.keys():

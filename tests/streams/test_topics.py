@@ -28,7 +28,7 @@ def test_processes_that_start_together_find_one_layout(settings):
         (layout,) = set(pool.map(topics.ensure, [settings.model_copy(update={"partitions": 2})] * 3))
     assert layout.partitions == 2
     assert topics.ensure(settings.model_copy(update={"partitions": None})) == layout
-    assert topics.replaced(kafka.admin(settings), layout) == []
+    assert topics.find(kafka.admin(settings), layout.topics) == layout.found
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,6 @@ def test_processes_that_start_together_find_one_layout(settings):
     [
         ("intake", 1, {"message.timestamp.type": "CreateTime"}, "must have LogAppendTime"),
         ("intake", 1, {"cleanup.policy": "compact"}, "must have delete"),
-        ("accepted", 1, {"max.message.bytes": "100000"}, "max.message.bytes of at least"),
         ("changelog", 1, {"cleanup.policy": "compact,delete"}, "must have compact"),
         ("changelog", 2, {}, "has 2 partitions, and must have 1"),
         ("registry", 1, {"cleanup.policy": "delete"}, "must have compact"),
@@ -83,3 +82,10 @@ def test_a_broker_that_is_down_still_gets_replicas_and_too_few_are_reported(node
     assert replicas("late.") == {2}
     with pytest.raises(SetupError, match="replication factor of 3"):
         topics.ensure(KafkaSettings(kafka=first.address, replication=3), patience=0)
+
+
+def test_a_policys_refusal_is_final_and_says_what_to_do(settings):
+    too_many = settings.model_copy(update={"partitions": 20_000})  # Kafka's one built-in policy
+    with pytest.raises(SetupError, match=r"refuses to create .*--print-topics") as raised:
+        topics.ensure(too_many)
+    assert not isinstance(raised.value, topics.UnreachableError)

@@ -23,7 +23,7 @@ from ingress.portal.index.entries import UNREADABLE, Entry, entry_of
 from ingress.portal.index.places import TOPICS, Topic
 from ingress.portal.index.writer import Writer
 from streams import kafka, logs
-from streams.kafka import Admin, KafkaError, KafkaException, TopicPartition
+from streams.kafka import Admin, KafkaException, TopicPartition
 from streams.logs import fields, log
 from streams.settings import KafkaSettings
 
@@ -87,7 +87,7 @@ class Follower:
     def _follow(self, known: Survey) -> None:
         """Returns when the index has to be opened anew."""
         db = database.open_to_write(self._path, known.topic_ids)
-        with closing(db), closing(kafka.reader(self._settings, _LAZY)) as consumer:
+        with closing(db), closing(kafka.reader(self._settings, _LAZY, skip_damage=True)) as consumer:
             writer, inode, prefix = Writer(db), self._inode(), self._settings.topic_prefix
             stored = writer.progress()
             if any(at > known.ends.get(each, 0) for each, at in stored.items()):
@@ -116,8 +116,7 @@ class Follower:
     def _read(self, records: list[Any]) -> tuple[list[Entry], dict[Log, int]]:
         entries, progress = [], {}
         for record in records:
-            if (error := record.error()) and error.code() != KafkaError._PARTITION_EOF:
-                continue
+            error = record.error()  # the end of a partition
             topic, partition, offset = self._topics[record.topic()], record.partition(), record.offset()
             progress[topic, partition] = offset if error else offset + 1
             if not error:

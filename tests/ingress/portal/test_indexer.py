@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from ingress.portal.index import database
-from streams import kafka, topics
+from streams import kafka
 from streams.clock import now_ms
 from streams.gateway.stages import Labels
 from streams.gateway.verdict import refuse
@@ -124,7 +124,7 @@ def test_a_recreated_topic_replaces_the_old_ones_records(lone):
     admin = kafka.admin(lone.settings)
     admin.delete_topics([lone.topics.refused])[lone.topics.refused].result()
     until(lambda: lone.topics.refused not in admin.list_topics(timeout=20).topics, "the topic to go")
-    topics.ensure(lone.settings)
+    serving(lone.confirm_with(lone.ingresses[0]))
     vars(lone).pop("default_producer")
     name = write(lone)
     until(lambda: listed(lone) == {name: "refused-0-0"}, "the index to start afresh", 120)

@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from contextlib import closing
 
 import pytest
 
@@ -17,20 +16,19 @@ def test_a_compressed_backlog_is_handed_over_in_bounded_parts_and_none_is_skippe
         producer.produce(bus.topics.intake, b" " * 240_000, partition=number % 2)
     assert not producer.flush(30)
 
-    async def drain(source):
+    async def drain():
+        source = feed.Feed(bus.settings, bus.topics.intake, {0: 0, 1: 0}, kafka.admin(bus.settings))
         offsets = {0: [], 1: []}
         while sum(map(len, offsets.values())) < 60:
             fetch = await source.fetch(wait=True)
-            assert sum(len(record) for each in fetch.values() for record in each.records) <= feed.MAX_BYTES
+            assert sum(len(record.value) for each in fetch.values() for record in each.records) <= feed.MAX_BYTES
             for partition, fetched in fetch.items():
-                offsets[partition] += [record.offset() for record in fetched.records]
+                offsets[partition] += [record.offset for record in fetched.records]
                 assert fetched.next == len(offsets[partition])
-            if sum(map(len, offsets.values())) < 20:
-                await asyncio.sleep(1.1)  # after which the feed looks for markers beyond the last record
+        await source.close()
         return offsets
 
-    with closing(feed.Feed(bus.settings, bus.topics.intake, {0: 0, 1: 0}, kafka.admin(bus.settings))) as source:
-        assert asyncio.run(drain(source)) == {0: list(range(30)), 1: list(range(30))}
+    assert asyncio.run(drain()) == {0: list(range(30)), 1: list(range(30))}
 
 
 @pytest.mark.parametrize(("saturated", "step", "stuck"), [(True, 1, False), (False, 1, True), (True, 0, True)], ids=str)

@@ -8,12 +8,13 @@ import pytest
 
 from streams.logs import EXIT_RESTART
 from streams.settings import SetupError
-from streams.topics import Layout
+from streams.topic_specs import Topics
+from streams.topics import Found, Layout
 from streams.worker import entries
 from streams.worker import store as store_module
 from streams.worker.store import Store
 
-LAYOUT = Layout(None, 2, 2, "intake", "changelog", 60_000)
+LAYOUT = Layout(Topics(*Topics._fields), 2, 60_000, {"changelog": Found("changelog", 2)})
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def test_a_store_that_has_lost_a_file_is_rebuilt(folder):
 
 
 def test_a_store_from_another_cluster_is_rebuilt(folder):
-    assert contents(folder, replace(LAYOUT, changelog_id="another")) == (None, 0)
+    assert contents(folder, replace(LAYOUT, found={"changelog": Found("another", 2)})) == (None, 0)
 
 
 def test_a_store_of_another_format_is_rebuilt(folder, monkeypatch):
@@ -78,7 +79,7 @@ def test_damage_found_in_use_ends_the_process_and_the_next_start_rebuilds(tmp_pa
     store.close()
     overwrite(tmp_path, "*.sst", 64)
     program = (
-        "import pathlib, sys; from streams.topics import Layout; from streams.worker import entries, store;"
+        "import pathlib, sys; from streams.topics import *; from streams.worker import entries, store;"
         f"store.Store(pathlib.Path(sys.argv[1]), {LAYOUT}).{use}"
     )
     assert subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True).returncode == EXIT_RESTART

@@ -36,7 +36,7 @@ def recreate(bus, topic):
     admin = kafka.admin(bus.settings)
     admin.delete_topics([topic])[topic].result()
     until(lambda: topic not in admin.list_topics(timeout=20).topics, "the topic to go")
-    return topics.ensure(bus.settings)
+    return topics.ensure(bus.settings, recreate=True)
 
 
 def refusal_to_start(worker):

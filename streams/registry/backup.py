@@ -1,0 +1,75 @@
+"""Saving the registry, putting it back, and marking the bus as restored. Format 1."""
+
+from typing import Literal
+
+import msgspec
+
+from streams import bus_record, kafka
+from streams.clock import iso, now_ms
+from streams.gateway.verdict import refusal
+from streams.registry import writing
+from streams.registry.model import Entry
+from streams.registry.view import Registry
+from streams.registry.writing import Write
+from streams.topic_specs import Topics
+
+
+class Saved(msgspec.Struct):
+    format: Literal[1]
+    saved_at: str
+    topic_id: str | None
+    last_change: int  # its offset in that topic
+    entries: list[Entry]
+
+
+def save(registry: Registry) -> Saved:
+    entries: list[Entry] = [*registry.workspaces.values(), *registry.connections.values()]
+    return Saved(1, iso(now_ms()), _topic_id(registry), registry.last_change, entries)
+
+
+def load(registry: Registry, who: str, saved: Saved) -> int:
+    """How many entries it changed. Blocks. Raises RefusalError."""
+    changed: dict[bytes, Entry] = {}
+
+    def write(_: int) -> Write | None:
+        present = {entry.key: entry for entry in save(registry).entries}
+        changed.clear()
+        changed.update({entry.key.encode(): entry for entry in saved.entries if present.get(entry.key) != entry})
+        if not changed:
+            return None
+        if saved.topic_id == _topic_id(registry) and saved.last_change < registry.last_change:
+            what = f"The registry is newer than the file of {saved.saved_at}, which would undo later changes."
+            raise refusal("request.invalid", what)
+        return Write(changed, None, "registry.load", "bus", {"saved_at": saved.saved_at, "entries": len(changed)})
+
+    writing.commit(registry, who, write)
+    return len(changed)
+
+
+def mark_restored(registry: Registry, who: str, *, suspend: bool) -> tuple[str, list[str]]:
+    """The time that consumers will see, and the client ids that it suspended. Blocks. Raises RefusalError."""
+    if registry.bus is None:
+        what = "The backup is from before the bus had a record. Start an ingress alone, stop it, and run this again."
+        raise refusal("request.invalid", what)
+    settings, suspended = registry.settings, list[str]()
+    ends = kafka.offsets(kafka.admin(settings), Topics.of(settings).accepted, range(registry.bus.partitions))
+
+    def write(now: int) -> Write:
+        assert registry.bus is not None
+        record = msgspec.structs.replace(registry.bus, restored_at=iso(now))
+        live = [each for each in registry.live_connections() if suspend and not each.suspended]
+        suspended[:] = [each.client_id for each in live]
+        entries: dict[bytes, msgspec.Struct] = {
+            each.key.encode(): msgspec.structs.replace(each, suspensions=(*each.suspensions, (now, None)))
+            for each in live
+        }
+        details = {"record": record, "accepted_offsets": ends, "suspended": len(suspended)}
+        return Write(entries | {bus_record.KEY: record}, None, "bus.restored", "bus", details)
+
+    writing.commit(registry, who, write)
+    assert registry.bus.restored_at is not None
+    return registry.bus.restored_at, suspended
+
+
+def _topic_id(registry: Registry) -> str | None:
+    return registry.bus.topic_ids["registry"] if registry.bus else None
