@@ -10,7 +10,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from tests.chaos.faults import FAULTS
+from tests.chaos.kinds import FAULTS
 from tests.chaos.run import Plan, run, schedule
 from tests.chaos.summary import as_text, summarise
 

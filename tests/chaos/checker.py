@@ -3,15 +3,17 @@
 import json
 from collections import Counter, defaultdict
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 TERMINAL = {"KILLED", "SPIKED", "ARCHIVED"}
 # Refusals that do not rest on a story's state.
 STATELESS = ("message.not_json", "envelope.", "story-context.", "commit.contention")
+MAX_AGE_MS = 300_000
 
 
 class Violation(NamedTuple):
-    kind: str  # lost, doubled, order, refused-but-accepted, outcome, verdict, table or loss-report
+    kind: str  # lost, doubled, order, altered, refused-but-accepted, outcome, verdict, table or loss-report
     detail: str
 
 
@@ -20,6 +22,7 @@ def check(history):
     replay = Replay(history)
     return [
         *answers_are_kept(history),
+        *texts_are_unaltered(history),
         *ids_are_unique(history),
         *stories_are_lawful(history),
         *replay.run(),
@@ -61,6 +64,11 @@ def objections(last, new):
     return [rule for rule, found in broken.items() if found]
 
 
+def too_old(record):
+    """An ingress's write that must be refused for its age. No clock excuses a forward from its verdict."""
+    return record.age_ms > MAX_AGE_MS and not record.origin
+
+
 def answers_are_kept(history):
     """What a producer was told is what the topics hold. An answer that ran ahead of its commit shows here."""
     bodies = {record.body for record in history.accepted}
@@ -81,6 +89,14 @@ def answers_are_kept(history):
     recorded = {(handoff.story_id, handoff.owner) for handoff in history.handoffs}
     for story_id, owner in set(history.acknowledged_handoffs) - recorded:
         yield Violation("lost", f"the hand-off of {story_id} to {owner} is not on the admin topic")
+
+
+def texts_are_unaltered(history):
+    """Against the producers' own log, because the intake's copy can be damaged too."""
+    sent = {attempt.body for attempt in history.attempts}
+    for record in history.accepted:
+        if record.body not in sent:
+            yield Violation("altered", f"no producer sent what was accepted for intake {record.intake}")
 
 
 def ids_are_unique(history):
@@ -111,9 +127,15 @@ def tables_match(history, stories):
 
 
 def losses_are_real(history):
-    for partition, offsets in history.reported_lost:
-        if (partition, offsets.stop) not in history.trimmed_to:
-            yield Violation("loss-report", f"retention did not remove {offsets} of partition {partition}")
+    for loss in history.reported_lost:
+        trimmed = loss.cause == "retention" and (loss.partition, loss.offsets.stop) in history.trimmed_to
+        if not trimmed and loss not in history.damaged:
+            yield Violation("loss-report", f"no fault caused {loss}")
+    for loss in set(history.damaged) - set(history.reported_lost):
+        yield Violation("loss-report", f"{loss} was not reported")
+    for earlier, later in pairwise(sorted(history.reported_lost, key=lambda loss: (loss.partition, loss.offsets[0]))):
+        if earlier.partition == later.partition and later.offsets[0] in earlier.offsets:
+            yield Violation("loss-report", f"{later} repeats {earlier}")
 
 
 def _by_intake(records):
@@ -139,7 +161,7 @@ class Replay:
 
     def run(self):
         for position, record in sorted(self._history.intake.items()):
-            if not any(position[0] == p and position[1] in offsets for p, offsets in self._history.reported_lost):
+            if not any(position[0] == p and position[1] in offsets for p, offsets, _ in self._history.reported_lost):
                 for kind, detail in self._step(position, record):
                     yield Violation(kind, f"intake {position}: {detail}")
         for left in (self._accepted, self._refused, self._verdicts, self._handoffs, self._forwards):
@@ -152,10 +174,11 @@ class Replay:
 
     def _step(self, position, record):
         if record.sender:
-            if record.serial <= self._serials.get((position[0], record.sender), -1):
-                # After a timeout, a Kafka producer can write a record twice, or behind a later one.
-                if record.origin or len(self._refused.pop(position, ())) != (record.kind != "question"):
-                    yield "outcome", "it is a copy or out of turn, and was not refused once"
+            # After a timeout, a Kafka producer can write a record twice, or behind a later one.
+            if too_old(record) or record.serial <= self._serials.get((position[0], record.sender), -1):
+                statuses = [each.status for each in self._refused.pop(position, ())]
+                if record.origin or statuses != [401] * (record.kind != "question"):
+                    yield "outcome", "it is a copy, out of turn or too old, and was not refused once"
                 return
             self._serials[position[0], record.sender] = record.serial
         if record.kind == "handoff":

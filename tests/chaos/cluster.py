@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 
 import requests
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
@@ -11,8 +11,9 @@ from somgate import processes
 from somgate.local_kafka import LocalKafka, new_cluster_id
 from streams import kafka
 from streams.logs import EXIT_RESTART
-from streams.settings import KafkaSettings
-from tests.chaos import trap
+from streams.settings import KafkaSettings, WorkerSettings
+from tests.chaos import clock, trap
+from tests.chaos.proxy import Link
 from tests.harness import Bus, until
 
 # Kafka's housekeeping, made frequent enough to watch.
@@ -57,28 +58,55 @@ def set_topic_config(admin, topic, config):
     return before
 
 
-def _brokers(folder, count):
+def _listeners(node, port, controller_port, links):
+    """A client is sent on to the advertised address of the listener that it came by, so each link has its own."""
+    own = {f"LINK{number}": link.listeners[node] for number, link in enumerate(links)}
+    advertised = {f"LINK{number}": link.proxies[node] for number, link in enumerate(links)}
+    bound = {"PLAINTEXT": port, "CONTROLLER": controller_port} | own
+
+    def listed(ports):
+        return ",".join(f"{name}://{processes.LOOPBACK}:{each}" for name, each in ports.items())
+
+    return {
+        "listeners": listed(bound),
+        "advertised.listeners": listed({"PLAINTEXT": port} | advertised),
+        "listener.security.protocol.map": ",".join(f"{name}:PLAINTEXT" for name in bound),
+    }
+
+
+def _brokers(folder, count, links):
     ports, cluster_id = {node: processes.free_port() for node in range(1, count + 1)}, new_cluster_id()
     voters = ",".join(f"{node}@{processes.LOOPBACK}:{port}" for node, port in ports.items())
     properties = _PROPERTIES | {"controller.quorum.voters": voters} | (_REPLICATED if count > 1 else {})
-    return {
-        node: LocalKafka(
-            folder / f"kafka-{node}", node_id=node, controller_port=port, cluster_id=cluster_id, properties=properties
+
+    def broker(node, port):
+        own = properties | _listeners(node, port, ports[node], links)
+        return LocalKafka(
+            folder / f"kafka-{node}",
+            port,
+            node_id=node,
+            controller_port=ports[node],
+            cluster_id=cluster_id,
+            properties=own,
         )
-        for node, port in ports.items()
-    }
+
+    return {node: broker(node, processes.free_port()) for node in ports}
 
 
 class Cluster:
     """Use it from one thread: a child dies with the thread that started it."""
 
     def __init__(self, folder, brokers, workers, **settings):
-        self.brokers = _brokers(folder, brokers)
         self.exits = Counter()  # why processes ended themselves
         self.watched = None  # a future whose failure ends any wait
         self._held = set()
-        address = ",".join(broker.address for broker in self.brokers.values())
+        self._absent = set()
+        usual_session = WorkerSettings.model_fields["session_timeout_seconds"].default
+        self.session_seconds = settings.get("session_timeout_seconds") or usual_session
         with ExitStack() as stack:
+            links = [stack.enter_context(closing(Link(range(1, brokers + 1)))) for _ in range(2)]
+            self.brokers = _brokers(folder, brokers, links)
+            address = ",".join(broker.address for broker in self.brokers.values())
             for broker in self.brokers.values():
                 broker.start()
                 stack.callback(self.kill_broker, broker)
@@ -90,8 +118,11 @@ class Cluster:
             for _ in range(workers):
                 self.bus.add_worker().command = trap.COMMAND
             for _ in range(2):
-                self.bus.add_ingress(portal_index="false")
+                self.bus.add_ingress(portal_index="false").command = [*clock.COMMAND, "ingress"]
             self.workers, self.ingresses = self.bus.workers, self.bus.ingresses
+            self.links = dict(zip((self.workers[0], self.ingresses[0]), links, strict=True))
+            for role, link in self.links.items():
+                role.settings["kafka"] = link.address
             self.partitions = range(self.bus.layout.partitions)
             self.release(*self.workers, *self.ingresses)
             self.settle()
@@ -110,6 +141,21 @@ class Cluster:
 
     def offsets(self, topic, **options):
         return kafka.offsets(self.admin, topic, self.partitions, **options)
+
+    def members(self):
+        """How many workers Kafka counts in their group."""
+        (answer,) = self.admin.describe_consumer_groups([f"{self.bus.settings.topic_prefix}workers"]).values()
+        return len(answer.result().members)
+
+    @contextmanager
+    def without(self, role):
+        """A fault keeps it from working, so nothing waits for it and no other fault picks it."""
+        self._absent.add(role)
+        yield
+        self._absent.remove(role)
+
+    def present(self, roles):
+        return [role for role in roles if role not in self._absent]
 
     def hold(self, *roles):
         """The supervisor leaves them alone until they are released."""
@@ -162,10 +208,11 @@ class Cluster:
         return total == len(self.partitions)
 
     def settle(self):
-        """Until every process is at work."""
+        """Until every process is at work, but for those that a fault keeps away."""
 
         def serving(ingress):
             return ingress.alive and ingress.ready()
 
-        self.wait(lambda: self.shared_by(self.workers), "the workers to share the partitions", pause=0.2)
-        self.wait(lambda: all(map(serving, self.ingresses)), "the ingresses")
+        workers, ingresses = self.present(self.workers), self.present(self.ingresses)
+        self.wait(lambda: self.shared_by(workers), "the workers to share the partitions", pause=0.2)
+        self.wait(lambda: all(map(serving, ingresses)), "the ingresses")

@@ -3,7 +3,7 @@
 import json
 
 from streams.attestation import HEADER, Kind, Notary
-from tests.chaos.history import Accepted, Handoff, Intake, Refusal, Verdict
+from tests.chaos.history import Accepted, Handoff, Intake, Loss, Refusal, Verdict
 from tests.harness import headers
 
 _KINDS = {Kind.PUBLISH: "publish", Kind.HANDOFF: "handoff"}
@@ -21,7 +21,8 @@ def copy_intake(bus, history):
         if HEADER in found:
             said = notary.verify(found[HEADER], body)
             kind, origin = _KINDS.get(said.kind, "question"), said.origin and _position(said.origin[0])
-            entry = Intake(kind, body, said.request_id is not None, said.sender, said.serial, origin)
+            age_ms = record.timestamp()[1] - said.signed_at
+            entry = Intake(kind, body, said.request_id is not None, said.sender, said.serial, origin, age_ms)
         else:
             entry = Intake("publish", body, "request-id" in found)
         history.intake[record.partition(), record.offset()] = entry
@@ -51,4 +52,7 @@ def collect(bus, history):
 
 def reported_losses(bus):
     reports = (each["details"] for each in bus.values_of("admin", action="intake.lost"))
-    return [(each["partition"], range(each["first_offset"], each["last_offset"] + 1)) for each in reports]
+    return [
+        Loss(each["partition"], range(each["first_offset"], each["last_offset"] + 1), each.get("cause", "retention"))
+        for each in reports
+    ]

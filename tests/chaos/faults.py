@@ -1,61 +1,13 @@
-"""The faults. Each proves that it happened, heals, and returns what it saw."""
+"""Faults of processes, stores and brokers. Each proves that it happened, heals, and returns what it saw."""
 
 import signal
 import time
-from dataclasses import dataclass
-from functools import partial
-from random import Random
 
 from streams import kafka
 from tests.chaos import evidence, trap
-from tests.chaos.cluster import Cluster, rebuilds, set_topic_config
-from tests.chaos.history import Attempt, History
-from tests.chaos.workload import Workload
+from tests.chaos.cluster import rebuilds, set_topic_config
 
 _EAGER_COMPACTION = {"segment.ms": "500", "min.cleanable.dirty.ratio": "0.0"}
-
-
-@dataclass
-class Nemesis:
-    cluster: Cluster
-    load: Workload
-    history: History
-    rng: Random
-    recoveries: dict[str, list[float]]  # seconds until verdicts flowed on all partitions, by cause
-
-    def victim(self):
-        self.cluster.hold(worker := self.rng.choice(self.cluster.workers))
-        return worker
-
-    def recover(self, cause, since):
-        answered_at = self.cluster.result(self.load.probe(), f"verdicts after a {cause}")
-        self.recoveries.setdefault(cause, []).append(round(answered_at - since, 2))
-
-    def spring(self, worker, step, number):
-        trap.arm(worker, step, number, self.rng.choice([0, 0.15]) if step == "send" else 0)
-
-        def sprung():
-            if not worker.alive and not trap.sprung(worker):  # an earlier fault can still cost it a commit
-                self.cluster.note_exit(worker)
-                worker.start()
-            return trap.sprung(worker)
-
-        self.cluster.wait(sprung, f"a commit to reach {step}", pause=0.02)
-        return time.monotonic()
-
-    def stop(self, worker):
-        self.cluster.hold(worker)
-        if worker.stop().process.returncode:
-            self.cluster.note_exit(worker)
-
-    def restore(self, worker, killed_at):
-        """Restart a dead worker without its store."""
-        self.cluster.release(worker.lose_store())
-        self.recover("worker death", killed_at)
-        self.cluster.settle()
-        restored = worker.metric("somgate_worker_restored_records_total")
-        assert restored, "nothing was restored"
-        return f"{restored:,.0f} changelog records replayed"
 
 
 def kill_after(step, nemesis):
@@ -89,7 +41,7 @@ def freeze_worker(nemesis):
     """In the middle of a transaction, so that it wakes with a commit to finish."""
     cluster, worker, step = nemesis.cluster, nemesis.victim(), nemesis.rng.choice(trap.STEPS[:3])
     nemesis.recover("worker freeze", nemesis.spring(worker, step, signal.SIGSTOP))
-    others = [other for other in cluster.workers if other is not worker]
+    others = [other for other in cluster.present(cluster.workers) if other is not worker]
     cluster.wait(lambda: cluster.shared_by(others), "the others to take all its partitions")
     trap.wait_until_frozen(worker)
     frozen = worker.process
@@ -121,7 +73,7 @@ def rolling_restart(nemesis):
 
 
 def kill_ingress(nemesis):
-    ingress, attempts = nemesis.rng.choice(nemesis.cluster.ingresses), nemesis.history.attempts
+    ingress, attempts = nemesis.rng.choice(nemesis.cluster.present(nemesis.cluster.ingresses)), nemesis.history.attempts
     before = len(attempts)
     nemesis.cluster.wait(lambda: ingress.metric("somgate_ingress_waiting"), "a request in flight", pause=0.01)
     ingress.kill().start()
@@ -192,16 +144,8 @@ def _count_before(bus, topic, ends, window=200):
 def leave_transaction_open(nemesis):
     cluster, load, rng = nemesis.cluster, nemesis.load, nemesis.rng
     intake, partition = cluster.bus.topics.intake, rng.choice(cluster.partitions)
-    producer = cluster.bus.producer(transactional_id=f"careless-{rng.getrandbits(32)}", transaction_timeout_ms=3000)
-    producer.list_topics(intake, 60)
-    producer.init_transactions(60)
-    producer.begin_transaction()
-    story, trace, written = load.story_on(rng, partition), load.producers.new_trace(), []
-    for body in (story.advance(), story.advance()):
-        headers = [load.client.authorization, ("request-id", trace), ("traceparent", trace)]
-        producer.produce(intake, body, story.id, partition, lambda _, at: written.append(at.offset()), headers=headers)
-        nemesis.history.attempts.append(Attempt(trace, "kafka", body, None))
-    producer.flush(60)
+    producer, story = nemesis.begin_transaction(3), load.story_on(rng, partition)
+    written = nemesis.write(producer, story, partition, [story.advance(), story.advance()])
     since, held_at = time.monotonic(), cluster.offsets(intake, stable=True)[partition]
     assert held_at <= written[0], "the transaction does not hold its partition"
     nemesis.recover("transaction left open", since)
@@ -228,8 +172,8 @@ def pass_by_retention(nemesis):
     cluster.result(probe, "verdicts after the loss")
     history.trimmed_to |= set(cluster.offsets(intake, earliest=True).items())
     losses = evidence.reported_losses(cluster.bus)[reports:]
-    assert {partition for partition, _ in losses} == set(cluster.partitions), f"only {losses} were reported"
-    return f"{sum(len(offsets) for _, offsets in losses)} offsets were removed unjudged, and reported"
+    assert {loss.partition for loss in losses} == set(cluster.partitions), f"only {losses} were reported"
+    return f"{sum(len(loss.offsets) for loss in losses)} offsets were removed unjudged, and reported"
 
 
 def lose_leader(nemesis):
@@ -252,22 +196,3 @@ def lose_leader(nemesis):
     new_leader = cluster.wait(successor, "a new leader")
     cluster.brokers[leader].start()
     return f"{topic.removeprefix(cluster.bus.settings.topic_prefix)} moved from broker {leader} to {new_leader}"
-
-
-FAULTS = {f"kill-after-{step.replace('_', '-')}": partial(kill_after, step) for step in trap.STEPS} | {
-    fault.__name__.replace("_", "-"): fault
-    for fault in (
-        lose_store,
-        corrupt_store,
-        freeze_worker,
-        restart_worker,
-        rolling_restart,
-        kill_ingress,
-        kill_broker,
-        pause_broker,
-        compact_and_restore,
-        leave_transaction_open,
-        pass_by_retention,
-        lose_leader,
-    )
-}

@@ -27,6 +27,7 @@ class Intake(NamedTuple):
     sender: str | None = None
     serial: int = 0
     origin: Position | None = None  # of the record that this one forwards
+    age_ms: int = 0  # from its signing to its append
 
 
 class Accepted(NamedTuple):
@@ -55,6 +56,12 @@ class Handoff(NamedTuple):
     owner: str
 
 
+class Loss(NamedTuple):
+    partition: int
+    offsets: range
+    cause: str  # "retention", "damaged" or "too_large"
+
+
 @dataclass
 class History:
     """Topics hold committed records only, each partition's in their order."""
@@ -66,6 +73,7 @@ class History:
     refused: list[Refusal] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     handoffs: list[Handoff] = field(default_factory=list)
-    reported_lost: list[tuple[int, range]] = field(default_factory=list)
+    reported_lost: list[Loss] = field(default_factory=list)
+    damaged: list[Loss] = field(default_factory=list)  # the batches in which a bit was flipped
     trimmed_to: set[Position] = field(default_factory=set)  # where retention was seen to leave a partition's start
     tables: list[dict[str, dict | None]] = field(default_factory=list)  # each reading of the story route

@@ -15,6 +15,11 @@ PATIENCE = 10  # seconds, as the clients of the hosted bus
 _NO_ANSWER = None, None
 
 
+def key_of(story_id):
+    """A third of the stories go under a key of the producer's own, and most of those must be forwarded."""
+    return story_id if zlib.crc32(story_id.encode()) % 3 or story_id.startswith("probe") else f"own-{story_id}"
+
+
 def _answer(status, body):
     return status, body["violations"][0]["rule"] if "violations" in body else None
 
@@ -49,12 +54,18 @@ class Producers:
                 await asyncio.sleep(0.1)
         return settled
 
+    async def attempt_through(self, ingress, body):
+        trace = self.new_trace()
+        answer = await self.request("POST", "messages", body, trace, ingress=ingress)
+        self._attempts.append(attempt := Attempt(trace, "http", body, *_answer(*answer)))
+        return attempt
+
     def new_trace(self):
         return f"00-{next(self._numbers):032x}-{1:016x}-01"
 
-    async def request(self, method, path, body=None, trace=None, token=None):
-        """The status and the JSON body, or None and nothing. Ingresses take turns."""
-        url = f"{next(self._ingresses).url}/v1/tenants/{self._client.workspace}/{path}"
+    async def request(self, method, path, body=None, trace=None, token=None, ingress=None):
+        """The status and the JSON body, or None and nothing. Unless one is named, ingresses take turns."""
+        url = f"{(ingress or next(self._ingresses)).url}/v1/tenants/{self._client.workspace}/{path}"
         headers = {"Authorization": f"Bearer {token or self._client.token}"} | ({"traceparent": trace} if trace else {})
         try:
             async with self._session.request(method, url, data=body, headers=headers) as response:
@@ -83,10 +94,8 @@ class Producers:
         for number, (body, story_id) in enumerate(messages.items()):
             request_id = f"{trace}/{number}".encode()
             waiting[request_id] = asyncio.get_running_loop().create_future()
-            # A third of the stories go under a key of the producer's own, and most of those must be forwarded.
-            key = story_id if zlib.crc32(story_id.encode()) % 3 or story_id.startswith("probe") else f"own-{story_id}"
             headers = [self._client.authorization, ("request-id", request_id), ("traceparent", trace)]
-            sender.client.produce(sender.topic, body, key, on_delivery=sender.delivered, headers=headers)
+            sender.client.produce(sender.topic, body, key_of(story_id), on_delivery=sender.delivered, headers=headers)
         self._waiting |= waiting
         await asyncio.wait(waiting.values(), timeout=PATIENCE)
         for request_id in waiting:

@@ -10,8 +10,9 @@ from random import Random
 from tests.chaos import evidence
 from tests.chaos.checker import Violation, check
 from tests.chaos.cluster import Cluster
-from tests.chaos.faults import FAULTS, Nemesis
 from tests.chaos.history import History
+from tests.chaos.kinds import FAULTS
+from tests.chaos.nemesis import Nemesis
 from tests.chaos.workload import Workload
 
 _SECONDS_PER_FAULT = 2.5  # roughly, in which verdicts flow
@@ -20,6 +21,7 @@ _ONE_BROKER = [name for name in FAULTS if name != "lose-leader"]
 # Once each kind has had its turn, the slow ones come up less often.
 _WEIGHTS = {"kill-ingress": 5, "restart-worker": 6, "leave-transaction-open": 2, "pause-broker": 2}
 _WEIGHTS |= {"rolling-restart": 0.3, "kill-broker": 0.3, "compact-and-restore": 0.5, "pass-by-retention": 0.2}
+_WEIGHTS |= {"cut-commit": 2, "two-at-once": 5, "fill-disk": 0.3}
 
 
 @dataclass

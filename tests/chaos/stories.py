@@ -31,7 +31,9 @@ class Story:
     def stale(self):
         return self.snapshot(self._rng.randint(1, max(1, self._number)))
 
-    def snapshot(self, number, *, message_id=None, asset_type="VIDEO", dropped=0, seconds=None, story_type=None):
+    def snapshot(
+        self, number, *, message_id=None, asset_type="VIDEO", dropped=0, seconds=None, story_type=None, **members
+    ):
         assets = [
             {"asset_id": f"a{each}", "asset_type": asset_type, "status": "READY", "evidential_position": "PRIMARY"}
             for each in range(dropped, self._assets + dropped)
@@ -44,6 +46,7 @@ class Story:
             story_type=story_type or ("ACTIVE" if number > 2 else "PLANNED"),
             updated_at=(_START + timedelta(seconds=number if seconds is None else seconds)).isoformat(),
             assets=assets,
+            **members,
         )
         return encode(message)
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from statistics import median
 
+from tests.chaos.checker import too_old
+
 TARGETS = {"worker death": 15, "clean stop": 5}  # seconds until verdicts flow on all partitions
 _SHOWN_VIOLATIONS = 20
 
@@ -27,16 +29,20 @@ def summarise(results, seconds):
         "checked": {
             "intake records": sum(len(history.intake) for history in histories),
             "forwards": sum(bool(record.origin) for history in histories for record in history.intake.values()),
+            "signed too long ago": sum(
+                map(too_old, (each for history in histories for each in history.intake.values()))
+            ),
             "accepted": sum(len(history.accepted) for history in histories),
             "hand-offs": sum(len(history.handoffs) for history in histories),
             "id races": sum(result.races for result in results),
             "story look-ups": sum(len(reading) for history in histories for reading in history.tables),
-            "offsets reported lost": sum(len(lost) for history in histories for _, lost in history.reported_lost),
+            "offsets reported lost": sum(len(each.offsets) for history in histories for each in history.reported_lost),
         },
         "faults": Counter(name for result in results for name, _ in result.faults),
         "restarts_asked_for": sum((result.exits for result in results), Counter()),
         "recovery_seconds": {cause: _spread(times, TARGETS.get(cause)) for cause, times in recoveries.items()},
-        "violations": dict.fromkeys(("lost", "doubled", "order"), 0) | Counter(each.kind for each in violations),
+        "violations": dict.fromkeys(("lost", "doubled", "order", "altered"), 0)
+        | Counter(each.kind for each in violations),
         "first_violations": [f"{kind}: {detail}" for kind, detail in violations[:_SHOWN_VIOLATIONS]],
     }
 

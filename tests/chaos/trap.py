@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import runpy
 import signal
 import sys
 import time
@@ -61,7 +62,9 @@ def _install(folder):
 
 
 if __name__ == "__main__":
+    data_dir = Path(os.environ["SOMGATE_DATA_DIR"])
+    runpy.run_path(str(Path(__file__).with_name("clock.py")))["install"](data_dir)  # `tests` is not on the path
+    _install(data_dir)
     from somgate.cli import main
 
-    _install(Path(os.environ["SOMGATE_DATA_DIR"]))
     main()

@@ -8,7 +8,7 @@ import time
 from random import Random
 
 from streams.kafka import partition_of
-from tests.chaos.producers import Producers
+from tests.chaos.producers import Producers, key_of
 from tests.chaos.stories import Desk, Story, new_id
 
 # How each desk sends, how many messages at a time, and its share of the rate.
@@ -100,6 +100,23 @@ class Workload:
             return time.monotonic()
 
         return self._submit(rounds())
+
+    def forward_from_each_partition(self):
+        """A new message written to every partition, each with its home on another."""
+        count, stories = self._bus.layout.partitions, {}
+        while len(stories) < count:
+            story = Story(self._rng)
+            written_to, home = (partition_of(key.encode(), count) for key in (key_of(story.id), story.id))
+            if written_to != home:
+                stories[written_to] = story
+        self._story_ids.update(story.id for story in stories.values())
+        return self._submit(self._send("kafka", {story.advance(): story.id for story in stories.values()}))
+
+    def publish_through(self, ingress, body=None):
+        """One attempt, with this message or a new one."""
+        if body is None:
+            body = self.story_on(self._rng, self._rng.randrange(self._bus.layout.partitions)).advance()
+        return self._submit(self.producers.attempt_through(ingress, body))
 
     def stop(self):
         """Each desk settles what it has begun."""
