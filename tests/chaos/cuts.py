@@ -42,8 +42,7 @@ def _cut_worker_twice(nemesis, begin, meanwhile):
     brief = begin(worker)
     _last(cluster, link, _BRIEF)
     link.mend()
-    nemesis.recover("network's return", time.monotonic())
-    cluster.settle()
+    _recover_fully(nemesis, "brief cut")
 
     long = begin(worker)
     with cluster.without(worker):
@@ -53,11 +52,16 @@ def _cut_worker_twice(nemesis, begin, meanwhile):
         if meanwhile:
             meanwhile()
     link.mend()
-    since = time.monotonic()
-    cluster.settle()
-    nemesis.recover("cut worker's return", since)
+    _recover_fully(nemesis, "cut worker's return")
     end = "rejoined" if worker.process is process else "exited"
     return f"{brief}, briefly; then {long} until the others held all partitions; it {end}"
+
+
+def _recover_fully(nemesis, cause):
+    """Verdicts alone would not show that the worker is back, or that its replies reach the ingresses."""
+    since = time.monotonic()
+    nemesis.cluster.settle()
+    nemesis.recover(cause, since)
 
 
 def cut_ingress(nemesis, meanwhile=None):

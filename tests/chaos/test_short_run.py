@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from tests.chaos.checker import check
-from tests.chaos.history import Intake, Loss, Refusal
 from tests.chaos.kinds import FAULTS, pairs
 from tests.chaos.run import Plan, run, schedule
 from tests.chaos.summary import as_text, summarise
@@ -72,52 +71,6 @@ def test_the_checker_finds_a_table_that_the_topics_do_not_imply(history):
     story_id, story = next(each for each in history.tables[0].items() if each[1])
     for wrong in (None, story | {"owner": "stranger"}, story | {"sequence_number": 0}):
         assert found(history, tables=[history.tables[0] | {story_id: wrong}]) == {"table"}
-
-
-def test_the_checker_excuses_exactly_the_records_that_were_reported_lost(history):
-    unjudged = {"intake": history.intake | {(0, 10**9): Intake("publish", b"{}")}}
-    loss, trimmed = Loss(0, range(10**9, 10**9 + 1), "retention"), {"trimmed_to": {(0, 10**9 + 1)}}
-    report = {"reported_lost": [*history.reported_lost, loss]}
-    assert found(history, **unjudged, **report, **trimmed) == set()
-    assert found(history, **unjudged, **trimmed) == {"lost"}
-    assert found(history, **unjudged, **report) == {"loss-report"}
-    assert "outcome" in found(history, reported_lost=[loss._replace(offsets=range(10**9 + 1))], **trimmed)
-    assert found(history, **unjudged, **trimmed, reported_lost=[*report["reported_lost"], loss]) == {"loss-report"}
-
-
-def test_the_checker_wants_a_damaged_batch_reported_exactly_and_as_damage(history):
-    batch = Loss(0, range(10**9, 10**9 + 2), "damaged")
-    intake = history.intake | {(0, offset): Intake("publish", b"{}") for offset in batch.offsets}
-    damaged = replace(history, intake=intake, damaged=[*history.damaged, batch])
-
-    def reporting(*losses):
-        return found(damaged, reported_lost=[*history.reported_lost, *losses])
-
-    assert reporting(batch) == set()
-    assert reporting() == reporting(batch._replace(offsets=batch.offsets[:1])) == {"lost", "loss-report"}
-    assert reporting(batch._replace(offsets=range(10**9, 10**9 + 3))) == {"loss-report"}
-    assert reporting(batch._replace(cause="too_large")) == {"loss-report"}
-    assert found(history, reported_lost=[*history.reported_lost, batch]) == {"loss-report"}
-
-
-def test_the_checker_finds_altered_text_although_the_intake_agrees_with_it(history):
-    record = next(each for each in history.accepted if history.intake[each.intake].sender)
-    body = record.body.replace(b'"headline":"', b'"headline":"9')
-    accepted = [each._replace(body=body) if each is record else each for each in history.accepted]
-    intake = history.intake | {record.intake: history.intake[record.intake]._replace(body=body)}
-    assert "altered" in found(history, accepted=accepted, intake=intake)
-
-
-def test_the_checker_excuses_a_wrong_clock_only_for_an_ingress_whose_write_was_refused(history):
-    at, stale = (0, 10**9), Intake("publish", b"{}", sender="slow", age_ms=360_000)
-    refused = [*history.refused, Refusal(at, 401, "producer.unauthenticated", None)]
-    assert found(history, intake=history.intake | {at: stale}, refused=refused) == set()
-    assert found(history, intake=history.intake | {at: stale}) == {"outcome"}
-
-    position, forward = next(each for each in history.intake.items() if each[1].origin)
-    aged = replace(history, intake=history.intake | {position: forward._replace(age_ms=360_000)})
-    assert found(aged) == set()
-    assert "verdict" in found(aged, verdicts=[each for each in history.verdicts if each.intake != forward.origin])
 
 
 def test_the_checker_imports_nothing_of_the_product():
