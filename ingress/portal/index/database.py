@@ -1,13 +1,19 @@
 """The index's file and tables."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from ingress.portal.index.places import FIRST_ADMIN
+from streams.logs import fields, log
 
 FORMAT = 1
 NO_WORKSPACE = ""  # of unauthenticated callers, and of events that concern the whole bus
 NO_STORY = b""  # a blob, so that it equals no story id, not even the empty one
+_PASSING = {
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_NOMEM),
+    *(sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL),
+}
 
 _TABLES = f"""
 CREATE TABLE about (topic_ids TEXT NOT NULL, complete INTEGER NOT NULL);
@@ -58,9 +64,20 @@ def remove(path: Path) -> None:
 
 
 def is_damage(error: sqlite3.Error) -> bool:
-    """As against a full disk, a lock or a file that is being replaced."""
-    code = getattr(error, "sqlite_errorcode", None)
-    return code is None or code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    """As against a wrong statement, a full disk, a lock or a file that is being replaced."""
+    if (code := _code(error)) is None:
+        return isinstance(error, sqlite3.OperationalError)  # Python's own: stored text is not UTF-8
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def may_pass(error: sqlite3.Error) -> bool:
+    """Whether its cause lies outside the statement and the file's contents."""
+    return _code(error) in _PASSING
+
+
+def _code(error: sqlite3.Error) -> int | None:
+    extended: int | None = getattr(error, "sqlite_errorcode", None)
+    return extended and extended & 0xFF
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
@@ -89,14 +106,28 @@ def open_to_write(path: Path, topic_ids: str) -> sqlite3.Connection:
 
 
 def _is_usable(path: Path, topic_ids: str) -> bool:
-    db = sqlite3.connect(path)
-    try:
-        same_format = db.execute("PRAGMA user_version").fetchone() == (FORMAT,)
-        return bool(same_format and db.execute("SELECT topic_ids FROM about").fetchone() == (topic_ids,))
-    except sqlite3.DatabaseError:
-        return False
-    finally:
-        db.close()
+    """Raises sqlite3.Error if that cannot be told."""
+    with closing(sqlite3.connect(path)) as db, closing(sqlite3.connect(":memory:")) as new:
+        new.executescript(_TABLES)
+        try:
+            if db.execute("PRAGMA user_version").fetchone() != (FORMAT,):
+                cause = "It is empty or of another format."
+            elif not _columns(db) >= _columns(new):
+                cause = "It lacks a table, an index or a column."
+            elif db.execute("SELECT topic_ids FROM about").fetchone() != (topic_ids,):
+                cause = "It is of other topics."
+            else:
+                return True
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise
+            cause = str(error)
+    log.warning("The index cannot be used, and will be rebuilt", extra=fields(cause=cause))
+    return False
+
+
+def _columns(db: sqlite3.Connection) -> set[tuple[str, str | None]]:
+    return set(db.execute("SELECT m.name, c.name FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"))
 
 
 def is_complete(db: sqlite3.Connection) -> bool:

@@ -30,6 +30,7 @@ class Index:
         self._path = database.path_in(settings.data_dir)
         self._threads = Threads(2, "queries")
         self._checked = False  # by the indexer: until then the file may be another bus's
+        self._indexer_stopped = False  # then the file falls behind, but may still say that it is complete
         self._keeping: asyncio.Task[None] | None = None
 
     def start(self) -> None:
@@ -46,6 +47,8 @@ class Index:
         """Raises RefusalError."""
         if not self._settings.portal_index:
             raise refusal("route.not_found", "This ingress keeps no index, as SOMGATE_PORTAL_INDEX is false.")
+        if self._indexer_stopped:
+            raise refusal("bus.overloaded", "The portal's indexer has stopped. The ingress's log has the cause.")
         if not self._checked:
             raise _not_ready()
         return await self._threads.run(lambda: self._query(query))
@@ -57,10 +60,20 @@ class Index:
                     raise _not_ready()
                 return query(db)
         except (sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError) as error:
-            if not isinstance(error, sqlite3.Error) or database.is_damage(error):
-                log.warning("The index is damaged, and will be rebuilt", extra=fields(cause=str(error)[:200]))
-                self._path.unlink(missing_ok=True)  # which the indexer notices
-            raise _not_ready() from None
+            raise self._refusal_for(error) from None
+
+    def _refusal_for(self, error: Exception) -> RefusalError:
+        cause = str(error)[:200]
+        if not isinstance(error, sqlite3.Error) or database.is_damage(error):
+            log.warning("The index is damaged, and will be rebuilt", extra=fields(cause=cause))
+            self._path.unlink(missing_ok=True)  # which the indexer notices
+            return _not_ready()
+        if not self._path.exists():
+            return _not_ready()
+        log.error("A query of the index failed", exc_info=error, extra=fields(cause=cause))
+        if database.may_pass(error):
+            return refusal("bus.overloaded", f"The portal's index cannot be read just now ({cause}).")
+        return refusal("bus.internal_error", "A query of the portal's index failed. The ingress's log has the cause.")
 
     async def _keep(self) -> None:
         pause = 0.0
@@ -70,6 +83,7 @@ class Index:
                 ending: int | str = await self._run_indexer()
             except OSError as error:
                 ending = str(error)
+            self._indexer_stopped = True
             pause = min(2 * pause + 0.25, _LONGEST_PAUSE) if time.monotonic() - began < _LONGEST_PAUSE else 0
             log.error("The indexer stopped, and will start again", extra=fields(ending=ending, pause=pause))
             await asyncio.sleep(pause)
@@ -89,7 +103,7 @@ class Index:
         try:
             child.stdin.write(json.dumps(values).encode() + b"\n")
             while await child.stdout.readline():
-                self._checked = True
+                self._checked, self._indexer_stopped = True, False
             return await child.wait()
         finally:
             with suppress(ProcessLookupError, TimeoutError):

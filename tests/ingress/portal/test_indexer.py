@@ -1,5 +1,7 @@
 """The indexer's process, against an ingress without a worker: records are put straight on the refused topic."""
 
+import sqlite3
+from contextlib import closing
 from uuid import uuid4
 
 import psutil
@@ -93,6 +95,18 @@ def test_a_killed_indexer_is_restarted_and_goes_on(lone):
     before = wait_for(lone, write(lone))
     indexer_of(lone.ingresses[0]).kill()
     assert wait_for(lone, write(lone)).items() > before.items()
+
+
+def test_an_sql_error_in_the_indexer_keeps_the_file_and_is_not_passed_off_as_complete(lone):
+    before, role = wait_for(lone, write(lone)), lone.ingresses[0]
+    with closing(sqlite3.connect(database.path_in(role.folder), timeout=60)) as db:
+        db.execute("CREATE TRIGGER fail BEFORE INSERT ON records BEGIN SELECT abs(-9223372036854775807 - 1); END")
+        name = write(lone)
+        until(lambda: "indexer has stopped" in lone.admin("GET", "/v1/bus/refusals").text, "an honest answer", 120)
+        assert "integer overflow" in role.log.read_text()
+        db.execute("DROP TRIGGER fail")
+        assert wait_for(lone, name).items() > before.items()
+        assert db.execute("SELECT count(*) FROM records").fetchone()[0] > len(before), "it is another file"
 
 
 def test_aborted_and_unreadable_records_are_left_out(lone):
