@@ -1,5 +1,6 @@
 """The portal's one HTML frame, and its static files."""
 
+import re
 from functools import cache
 from hashlib import sha256
 from html import escape
@@ -19,10 +20,12 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
+    "Vary": "X-Forwarded-Prefix",
 }
 _NO_SCRIPT = (
-    '<noscript><p class="state card">This page needs JavaScript. <a href="/rules">The rules</a> do not.</p></noscript>'
+    '<noscript><p class="state card">This page needs JavaScript. <a href="rules">The rules</a> do not.</p></noscript>'
 )
+_PREFIX = re.compile(r"(/[A-Za-z0-9._~-]+)+/?")
 
 routes = web.RouteTableDef()
 
@@ -32,15 +35,23 @@ def _files() -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in _STATIC.iterdir() if path.is_file()}
 
 
-def page(title: str, main: str, script: str) -> web.Response:
-    """`main` is HTML. `script` names the module that brings it to life."""
-    text = Template(_files()["frame.html"].decode()).substitute(title=escape(title), main=main, script=script)
+def _root_of(request: web.Request) -> str:
+    """Relative, so that it holds under any proxy's path prefix, unless that was typed without its last slash."""
+    if _PREFIX.fullmatch(prefix := request.headers.get("X-Forwarded-Prefix", "")):
+        return f"{prefix.rstrip('/')}/"
+    return "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
+
+
+def page(request: web.Request, title: str, main: str, script: str) -> web.Response:
+    """`main` is HTML, with relative links. `script` names the module that brings it to life."""
+    frame = Template(_files()["frame.html"].decode())
+    text = frame.substitute(root=_root_of(request), title=escape(title), main=main, script=script)
     return web.Response(text=text, content_type="text/html", headers=_HEADERS)
 
 
 @routes.get("/", name="portal_page")
-async def portal(_: web.Request) -> web.Response:
-    return page("Portal", _NO_SCRIPT, "app")
+async def portal(request: web.Request) -> web.Response:
+    return page(request, "Portal", _NO_SCRIPT, "app")
 
 
 @routes.get("/static/{file}", name="static_file")

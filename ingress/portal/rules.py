@@ -66,8 +66,8 @@ async def rule(request: web.Request) -> web.Response:
 
 
 @routes.get("/rules", name="catalogue_page")
-async def catalogue_page(_: web.Request) -> web.Response:
-    return page("Rules", _listing(), "catalogue")
+async def catalogue_page(request: web.Request) -> web.Response:
+    return page(request, "Rules", _listing(), "catalogue")
 
 
 @cache
@@ -98,12 +98,12 @@ async def rule_page(request: web.Request) -> web.Response:
         "Retry": it.status and ("Yes, with the same bytes" if it.retry else "No: the same bytes fail again"),
     }
     listed = "".join(f"<div><dt>{name}</dt><dd>{escape(str(fact))}</dd></div>" for name, fact in facts.items() if fact)
-    main = f"""<a class="back" href="/rules">All rules</a>
+    main = f"""<a class="back" href="../rules">All rules</a>
 <header class="head"><div><h1 class="mono">{escape(it.id)}</h1><p class="lead">{escape(it.meaning)}</p></div></header>
 <dl class="card facts">{listed}</dl>
 <section class="card pad fix"><h2>The fix</h2><p>{escape(it.fix)}</p></section>
 <section class="card pad"><h2>Example</h2>{_example(entry)}</section>"""
-    return page(it.id, main, "catalogue")
+    return page(request, it.id, main, "catalogue")
 
 
 def _entry(request: web.Request) -> Entry:
@@ -125,7 +125,7 @@ def _line(each: Rule) -> str:
     tone = "warn" if each.status is None else "info" if each.retry else "bad"
     return (
         f'<li><span class="badge {tone}">{each.status or "note"}</span>'
-        f'<a class="mono" href="/rules/{escape(each.id)}">{escape(each.id)}</a><span>{escape(each.meaning)}</span></li>'
+        f'<a class="mono" href="rules/{escape(each.id)}">{escape(each.id)}</a><span>{escape(each.meaning)}</span></li>'
     )
 
 
@@ -136,7 +136,7 @@ def _example(entry: Entry) -> str:
     parts = [f"<p>{escape(example.get('summary') or example['scenario'])}</p>"]
     if example["kind"] == "messages" and not example["earlier"] and not example["terms"]:
         parts.append(
-            f'<a class="button" href="/#/playground?rule={escape(entry.rule.id)}">Try it in the Playground</a>'
+            f'<a class="button" href="../#/playground?rule={escape(entry.rule.id)}">Try it in the Playground</a>'
         )
     if asked := example.get("request"):
         parts.append(_block(f"{asked['method']} {asked['path']}", asked["body"]))

@@ -3,6 +3,17 @@
 export const session = { who: null, role: null, busAdmin: false, index: true, workspace: null };
 let credentials = null;
 
+// Behind a proxy the portal may lie under a path prefix, on an origin that other buses and programs share.
+const ROOT = new URL("..", import.meta.url).pathname;
+export const underRoot = (path) => ROOT + path.slice(1);
+const storageKey = (name) => `somgate ${ROOT} ${name}`;
+
+/** This bus's part of the tab's storage. */
+export const tab = new Proxy(sessionStorage, {
+  get: (storage, name) => storage[storageKey(name)],
+  set: (storage, name, value) => Reflect.set(storage, storageKey(name), value),
+});
+
 export class Refusal extends Error {
   constructor(status, body) {
     super(body.message ?? body.error_description ?? `The server answered with status ${status}.`);
@@ -21,7 +32,7 @@ const exact = (_, value, context) =>
 
 async function send(path, options) {
   // Without credentials, a 401 cannot raise the browser's own password box.
-  const response = await fetch(path, { credentials: "omit", ...options }).catch(() => {
+  const response = await fetch(underRoot(path), { credentials: "omit", ...options }).catch(() => {
     throw new Error("The bus cannot be reached.");
   });
   if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
@@ -29,7 +40,7 @@ async function send(path, options) {
 }
 
 export async function request(method, path, body, mayRenew = true) {
-  const headers = { Authorization: `Bearer ${sessionStorage.token}` };
+  const headers = { Authorization: `Bearer ${tab.token}` };
   if (body !== undefined) headers["Content-Type"] = "application/json";
   try {
     return await send(path, { method, headers, body: typeof body === "object" ? JSON.stringify(body) : body });
@@ -61,13 +72,13 @@ export async function all(path) {
 
 export async function signIn(given) {
   const body = query({ grant_type: "client_credentials", ...given });
-  sessionStorage.token = (await (await send("/v1/oauth/token", { method: "POST", body })).json()).access_token;
+  tab.token = (await (await send("/v1/oauth/token", { method: "POST", body })).json()).access_token;
   credentials = given;
 }
 
 export function forget() {
   credentials = session.who = session.role = null;
-  sessionStorage.clear();
+  for (const key of Object.keys(sessionStorage)) if (key.startsWith(storageKey(""))) sessionStorage.removeItem(key);
 }
 
 export function signOut(reason) {

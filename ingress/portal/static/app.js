@@ -1,5 +1,5 @@
 // Signs in, and shows the view that the address names.
-import { all, forget, get, session, signOut } from "./api.js";
+import { all, forget, get, session, signOut, tab, underRoot } from "./api.js";
 import { actionsView, auditView } from "./audit.js";
 import { connectionsView, newWorkspace } from "./connections.js";
 import { button, empty, failure, fill, h, loading, select, showSection } from "./dom.js";
@@ -23,11 +23,11 @@ let showing = new AbortController();
 async function enter() {
   const { who, role, workspace, index } = await get("/v1/session");
   const names = workspace ? [workspace] : (await all("/v1/tenants")).map((each) => each.name);
-  const chosen = names.includes(sessionStorage.workspace) ? sessionStorage.workspace : names[0];
+  const chosen = names.includes(tab.workspace) ? tab.workspace : names[0];
   Object.assign(session, { who, role, index, busAdmin: !workspace, workspace: chosen });
-  sessionStorage.role = role;
+  tab.role = role;
   const onchange = (event) => {
-    sessionStorage.workspace = session.workspace = event.target.value;
+    tab.workspace = session.workspace = event.target.value;
     show();
   };
   fill(
@@ -60,10 +60,10 @@ async function show(reason) {
   for (const open of document.querySelectorAll("dialog")) open.close();
   if (location.hash.startsWith("#token=")) {
     forget();
-    sessionStorage.token = location.hash.slice("#token=".length);
-    history.replaceState(null, "", "/"); // out of the address bar and the history
+    tab.token = location.hash.slice("#token=".length);
+    history.replaceState(null, "", underRoot("/")); // out of the address bar and the history
   }
-  if (!session.who && sessionStorage.token) {
+  if (!session.who && tab.token) {
     fill(main, loading());
     try {
       await enter();

@@ -1,7 +1,8 @@
 // The rule pages come whole from the server. This adds the filter.
+import { tab } from "./api.js";
 import { showSection } from "./dom.js";
 
-showSection("rules", sessionStorage.role);
+showSection("rules", tab.role);
 
 const field = document.getElementById("find-rule");
 if (field) {

@@ -1,4 +1,4 @@
-import { all, call, get, session, tenant } from "./api.js";
+import { all, call, get, session, tab, tenant } from "./api.js";
 import { ask, badge, button, dialog, empty, facts, field, form, h, head, load, select, toast } from "./dom.js";
 
 const TONES = { active: "good", suspended: "warn", unverified: "info" };
@@ -192,7 +192,7 @@ function policy({ ownership, unknown_types }) {
 export function newWorkspace() {
   const name = field("Name", h("input", { name: "name", required: true, maxlength: 63 }), "Letters, digits, - and _.");
   ask("New workspace", "Create", name, async (values) => {
-    sessionStorage.workspace = (await call("POST", "/v1/tenants", values)).name;
+    tab.workspace = (await call("POST", "/v1/tenants", values)).name;
     location.reload();
   });
 }

@@ -1,7 +1,7 @@
 // Not a module, so that the chosen theme applies before the first paint.
 (() => {
   const root = document.documentElement;
-  if (localStorage.theme) root.dataset.theme = localStorage.theme;
+  if (localStorage.somgateTheme) root.dataset.theme = localStorage.somgateTheme;
 
   addEventListener("DOMContentLoaded", () => {
     const button = document.getElementById("theme");
@@ -10,7 +10,7 @@
       const dark = root.dataset.theme
         ? root.dataset.theme === "dark"
         : matchMedia("(prefers-color-scheme: dark)").matches;
-      localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
+      localStorage.somgateTheme = root.dataset.theme = dark ? "light" : "dark";
     };
     document.querySelector(".skip").onclick = (event) => {
       event.preventDefault(); // the fragment is the portal's address

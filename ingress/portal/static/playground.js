@@ -1,4 +1,4 @@
-import { all, call, get, tenant } from "./api.js";
+import { all, call, get, tab, tenant } from "./api.js";
 import { badge, button, empty, failure, fill, h, head, load, select } from "./dom.js";
 import { formatted, lineAt, linesOf, marked } from "./json.js";
 import { findingList } from "./record.js";
@@ -59,8 +59,8 @@ export function playgroundView({ rule }) {
     editor.value = text;
     editor.oninput();
   }
-  editor.value = sessionStorage.draft ?? "";
-  editor.oninput = () => (sessionStorage.draft = editor.value.length < 1e6 ? editor.value : "");
+  editor.value = tab.draft ?? "";
+  editor.oninput = () => (tab.draft = editor.value.length < 1e6 ? editor.value : "");
   editor.onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && check();
 
   function point(pointer) {

@@ -1,9 +1,9 @@
 // Findings, and the dialog with a record's original body.
-import { address, get } from "./api.js";
+import { address, get, underRoot } from "./api.js";
 import { badge, button, dialog, facts, h, load, save, time } from "./dom.js";
 import { marked } from "./json.js";
 
-export const ruleLink = (rule) => h("a.rule", { href: `/rules/${encodeURIComponent(rule)}` }, rule);
+export const ruleLink = (rule) => h("a.rule", { href: underRoot(`/rules/${encodeURIComponent(rule)}`) }, rule);
 export const storyName = (id) => (id === "" ? "(empty id)" : id);
 export const storyLink = (id) => h("a.mono", { href: address("story", { id }) }, storyName(id));
 export const sender = (item) => item.producer_name ?? item.producer ?? "Unidentified";

@@ -1,4 +1,4 @@
-import { signIn } from "./api.js";
+import { signIn, tab } from "./api.js";
 import { field, form, h } from "./dom.js";
 
 export function signInView(reason, done) {
@@ -22,7 +22,7 @@ export function signInView(reason, done) {
     "Use the token",
     field("Token", token, "The bus's admin token, or any bearer token."),
     async (values) => {
-      sessionStorage.token = values.token.trim();
+      tab.token = values.token.trim();
       done();
     },
     "plain",

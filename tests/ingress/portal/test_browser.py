@@ -2,14 +2,16 @@ import os
 import re
 import shutil
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urljoin
 
 import pytest
+import requests
 from playwright.sync_api import expect, sync_playwright
 
 from streams.clock import now_ms
 from streams.registry.tokens import Tokens
 from tests.ingress.portal.desk import BIG, HEADLINE, STORY, with_numbers
+from tests.ingress.portal.prefix_proxy import ANNOUNCED, PLAIN, prefix_proxy
 from tests.messages import snapshot
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -214,6 +216,64 @@ def test_no_view_is_wider_than_a_phone_and_the_theme_is_kept(page, desk):
     press(page, "Switch between light and dark")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(11, 16, 25)")
+
+
+def test_the_bus_admin_binds_an_identity_with_its_key_set(page, bus, client):
+    page.goto(f"/#token={bus.admin_token}")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    if len(bus.registry.workspaces) > 1:
+        page.get_by_label("Workspace").select_option(client.workspace)
+    page.get_by_role("link", name="Connections").click()
+    press(page, "New connection")
+    dialog, keys = page.get_by_role("dialog"), f"{bus.url}/keys"
+    dialog.get_by_text("Use an outside OIDC identity").click()
+    values = {"Name": "Pod", "System ids": "*", "Issuer": bus.url, "Audience": "bus", "Subject": client.workspace}
+    for label, value in (values | {"Key set URL": keys}).items():
+        dialog.get_by_label(re.compile(f"^{label}")).fill(value)
+    press(dialog, "Create")
+    expect(page.locator("tr", has_text="Pod")).to_contain_text(f"Keys: {keys}")
+
+
+def test_the_portal_the_rules_and_the_specs_work_under_a_proxys_path_prefix(browser, bus, desk):
+    with prefix_proxy(bus.ingresses[0]) as proxy, browser.new_context() as context:
+        context.set_default_timeout(90_000)
+        page, root = context.new_page(), f"{proxy.url}{PLAIN}/"
+
+        def links_stay_under_the_prefix():
+            links = page.locator("a[href]").evaluate_all("links => links.map(link => link.href)")
+            assert len(links) > 8
+            assert [link for link in links if not link.startswith(root)] == []
+
+        page.goto(f"{root}#token={desk.auditor.token}")
+        expect(page.locator(".story-row")).to_have_count(3)
+        assert page.url == f"{root}#/stories"
+        page.get_by_role("link", name="Audit").click()
+        with page.expect_download() as export:
+            press(page, "Export CSV")
+        assert len(Path(export.value.path()).read_text().splitlines()) == 5
+        expect(page.locator("tbody tr")).to_have_count(4)
+        links_stay_under_the_prefix()
+        page.get_by_role("link", name="message.not_json").click()
+        expect(page.locator(".fix")).to_be_visible()
+        links_stay_under_the_prefix()
+        page.get_by_role("link", name="Try it in the Playground").click()
+        expect(page.get_by_label("Verdict")).to_contain_text("is repeated")
+        page.get_by_role("link", name="Rules", exact=True).click()
+        expect(page.get_by_label("Find a rule")).to_be_visible()
+        links_stay_under_the_prefix()
+
+        openapi, asyncapi = (page.locator("footer a").nth(each).evaluate("link => link.href") for each in range(2))
+        assert urljoin(openapi, requests.get(openapi).json()["servers"][0]["url"]) == root
+        assert "channels" in requests.get(asyncapi).json()
+
+        page.goto(proxy.url + ANNOUNCED)  # with no last slash, and as good as another bus: the token must not follow
+        page.get_by_label("Client id").fill(desk.admin.client_id)
+        page.get_by_label("Secret").fill(desk.admin.secret)
+        page.keyboard.press("Enter")
+        press(page, "Sign out")
+        page.goto(root)
+        expect(page.locator(".who")).to_have_text("Standards desk")
+    assert proxy.strays == []
 
 
 def test_a_rule_is_readable_without_javascript(browser, bus):

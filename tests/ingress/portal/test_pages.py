@@ -19,7 +19,7 @@ def test_every_rule_has_a_page_with_no_sign_in(bus):
         listing = anonymous.get(f"{bus.url}/rules").text
         for entry in catalogue.entries():
             rule, example = entry.rule, entry.as_json()["example"] or {}
-            assert f'href="/rules/{rule.id}"' in listing
+            assert f'href="rules/{rule.id}"' in listing
             page = anonymous.get(f"{bus.url}/rules/{rule.id}").text
             told = example.get("summary") or example.get("scenario") or "It cannot arise"
             for text in (rule.meaning, rule.fix, rule.source, str(rule.status or "a note"), told):
@@ -60,7 +60,15 @@ def test_pages_allow_only_their_own_files(bus, path):
     policy = dict(part.strip().split(" ", 1) for part in answer.headers["Content-Security-Policy"].split(";"))
     assert policy.pop("require-trusted-types-for") == "'script'"
     assert (policy["default-src"], set(policy.values())) == ("'none'", {"'none'", "'self'"})
-    assert not re.search(r"<script(?![^>]* src=\"/static/)|<style| style=", answer.text)
+    assert not re.search(r"<script(?![^>]* src=\"\.\.?/static/)|<style| style=", answer.text)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "root"),
+    [("/a/b", "/a/b/"), ("/a/", "/a/"), ("", "./"), ("//other", "./"), ('/"><b>', "./")],
+)
+def test_only_a_plain_path_is_taken_as_a_proxys_prefix(bus, prefix, root):
+    assert f'src="{root}static/app.js"' in requests.get(bus.url, headers={"X-Forwarded-Prefix": prefix}).text
 
 
 def test_no_script_writes_markup_or_names_another_host():
