@@ -23,6 +23,7 @@ FILES_HELP = "Files of one or several messages, or folders of such files. - is s
 LONGEST = 32 * 1024 * 1024
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _ARRAY_OF_OBJECTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\[)\s*\{")
+_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{[]")
 _STRING_OR_PUNCTUATION = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|[][{},]')
 _MARK_OF_A_MESSAGE = b'"som_version"'
 
@@ -107,8 +108,7 @@ def _texts(lines: Iterator[bytes], longest: int) -> Iterator[tuple[int, bytes]]:
     held_from, ending, is_first = 1, b"", True  # `ending` is the last byte held that is not white space
     for number, line in enumerate(chain([first], lines), 1):
         content = strip_bom(line).rstrip()
-        # Within a JSON text, a bracket can only follow one of these three.
-        if ending and content.startswith((b"{", b"[")) and (ending not in b":,[" or len(held) > longest):
+        if ending and content.startswith((b"{", b"[")) and (len(held) > longest or _is_over(held, ending, content)):
             yield from _settle(held_from, bytes(held), is_whole_file=False)
             held, held_from, ending, is_first = bytearray(), number, b"", False
         if not ending and content and (_is_json(line) or not (is_first or _continues(content))):
@@ -121,12 +121,19 @@ def _texts(lines: Iterator[bytes], longest: int) -> Iterator[tuple[int, bytes]]:
         yield from _settle(held_from, bytes(held), is_whole_file=is_first)
 
 
+def _is_over(held: bytearray, ending: bytes, line: bytes) -> bool:
+    """Whether a line that starts with a bracket starts another text than the one held."""
+    if ending in b":,[":  # within a JSON text, a bracket can only follow these
+        return False
+    return line != b"{" or _OPENING.match(held) is not None  # or what is held is a heading, such as a comment
+
+
 def _settle(number: int, text: bytes, is_whole_file: bool) -> Iterator[tuple[int, bytes]]:
     """Lines that were held together are one text, unless they turn out to be JSON Lines with a broken one."""
     content = strip_bom(text).lstrip()
     if not _is_json(text) and not _ARRAY_OF_OBJECTS.match(text):
         lines = text.split(b"\n")
-        if any(map(_is_one_line_message, lines)) or not (is_whole_file or content.startswith((b"{", b"["))):
+        if any(map(_is_one_line_message, lines)) or not (is_whole_file or any(map(_OPENING.match, lines))):
             yield from ((at, _without_line_end(line)) for at, line in enumerate(lines, number) if line.strip())
             return
     if is_whole_file or not content:

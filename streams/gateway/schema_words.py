@@ -76,7 +76,7 @@ def with_condition(what: str, keyword: str, condition: Schema, holds: bool, valu
 def wrapper_fix(message: Any) -> str:
     """Advice for a body that holds messages but is not one. Empty for any other."""
     match message:
-        case {"som_version": _}:
+        case {"som_version": _} | {"message_id": _}:
             return ""
         case [{"som_version": _}, *_]:
             return 'This is a list of messages. Send each by itself, or to the bulk route as {"events": [...]}.'

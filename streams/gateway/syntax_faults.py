@@ -17,6 +17,8 @@ _SLIPS = [
     for pattern, what, fix in (
         (r"-?(NaN|nan|Inf|inf)", "JSON has no such number as {}", "Send a finite number, or leave the member out."),
         (r"True|False|None|none|nil|undefined", "JSON has no such word as {}", "Write true, false or null."),
+        (r"```", "here is Markdown's code fence {}", "Remove the fences."),
+        (r",\s*[]}]", "a comma follows the last entry", "Remove the comma."),
         (r"//|/\*|#", "JSON has no comments, but here is {}", "Remove the comment."),
         (r"['\u2018\u2019\u201c\u201d\u201e]", "the wrong kind of quote starts {}", _DOUBLE_QUOTES),
         (r"[\0\x1a\xa0\u200b\ufeff]", "an invisible character starts {}", "Remove it."),

@@ -59,6 +59,7 @@ NOT_JSON = [
     (b'{"a": nan, "b": 1}', 'no such number as "nan'),
     (b'{"a": -Infinity}', "no such number"),
     (b'{"a": 1 // one\n}', "no comments"),
+    (b"```json\n%b\n```" % BODY, "Markdown"),
     (b'{"a": [1, ]}', "a comma follows the last entry (byte 8)"),
     (b'{"a": "x\\"\ty"}', 'the control character "\\t" (byte 10)'),
     (rb'{"a": "C:\media"}', "backslash"),

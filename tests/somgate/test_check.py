@@ -126,6 +126,7 @@ def test_splitting_a_file_into_messages(write, content, expected):
         PRETTY + b"\n}\n",
         json.dumps(snapshot(tags=[{}, {}]), indent=0).encode(),
         FRAMED,
+        b"// saved today\n" + PRETTY,
         PRETTY.decode().encode("utf-16"),
         b"--x\r\nContent-Type: application/json\r\n\r\n%b\r\n--x--" % ONE,
         b'{"events": [%b, %b]}' % (ONE, TWO),
@@ -133,7 +134,7 @@ def test_splitting_a_file_into_messages(write, content, expected):
         b"[1, 2]",
         b" \n",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_of_one_body_keeps_the_bytes_that_the_bus_would_judge(write, content):
     assert [message.raw for message in read_messages(write(content))] == [content]
