@@ -7,6 +7,7 @@ import typer
 from schemas import PackError
 from somgate import audit, check, explain, manage, publish, recovery, roles, tail, up
 from somgate.display import printable
+from somgate.doctor.command import doctor
 from somgate.processes import StartError
 from streams.gateway.rules import rule_for
 from streams.gateway.verdict import RefusalError
@@ -22,6 +23,7 @@ for command in (up.up, roles.ingress, roles.worker, check.check, publish.publish
 app.command()(audit.audit)
 app.command()(recovery.restored)
 app.add_typer(recovery.registry, name="registry")
+app.command()(doctor)
 app.add_typer(manage.workspace, name="workspace")
 app.add_typer(manage.connection, name="connection")
 

@@ -13,6 +13,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from streams import bootstrap_servers
 from streams.gateway.stages import DAY_MS, DEFAULT_MAX_BYTES
 
+DEFAULT_SESSION_SECONDS = 6
+
 
 class SetupError(Exception):
     """The settings or the cluster need an operator: starting again will not help."""
@@ -157,5 +159,5 @@ class BusSettings(KafkaSettings):
 class WorkerSettings(BusSettings):
     worker_port: int | None = Field(None, ge=0, le=65535, description="Serves /metrics, /healthz and /readyz.")
     id_retention_seconds: float = Field(7 * DAY_MS // 1000, gt=0, description="How long a message id is remembered.")
-    session_timeout_seconds: SessionTimeout = 6
+    session_timeout_seconds: SessionTimeout = DEFAULT_SESSION_SECONDS
     adopt_intake: str | None = Field(None, description="The id of a recreated intake topic to read from its start.")

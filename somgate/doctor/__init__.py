@@ -1,0 +1,1 @@
+"""`somgate doctor`: tries a cluster, and says what to do about each finding."""

@@ -1,0 +1,99 @@
+"""The cluster under examination: logging in to it, and what several checks need to know of it."""
+
+import time
+from functools import cached_property
+
+from confluent_kafka.admin import ClusterMetadata, TopicMetadata
+
+from streams import kafka
+from streams.cluster_checks import TopicState, topic_states
+from streams.findings import Finding, Status
+from streams.kafka import KafkaError, KafkaException
+from streams.settings import DEFAULT_SESSION_SECONDS, KafkaSettings, SessionTimeout
+from streams.topic_specs import DEFAULT_PARTITIONS, Spec, Topics, specs
+
+PATIENCE = 10
+_LOGIN_ADVICE = {
+    KafkaError._AUTHENTICATION: (
+        "Check SOMGATE_KAFKA_SASL_MECHANISM, _USERNAME and _PASSWORD. With OAUTHBEARER, check that the brokers "
+        "expect the token's issuer, audience and scope."
+    ),
+    KafkaError._SSL: (
+        "Set SOMGATE_KAFKA_CA_FILE to the authority that signed the brokers' certificates, and name the brokers as "
+        "those do. If the listener asks for a client certificate, set SOMGATE_KAFKA_CERT_FILE and _KEY_FILE."
+    ),
+}
+_CONNECTION_ADVICE = (
+    "Check that the brokers run, that SOMGATE_KAFKA names them, and that SOMGATE_KAFKA_TLS and "
+    "SOMGATE_KAFKA_SASL_MECHANISM match their listener."
+)
+
+
+class DoctorSettings(KafkaSettings):
+    session_timeout_seconds: SessionTimeout = DEFAULT_SESSION_SECONDS
+
+
+class StoppedError(Exception):
+    """Ends a check with this finding."""
+
+    def __init__(self, status: Status, what: str, advice: str, *commands: str) -> None:
+        self.finding = Finding("", status, what, advice, commands)
+
+
+class Cluster:
+    def __init__(self, settings: DoctorSettings) -> None:
+        """Logs in. Raises StoppedError or SetupError."""
+        self.settings = settings
+        self.topics = Topics.of(settings)
+        self._heard: list[KafkaError] = []
+        self.admin = kafka.admin(settings, error_cb=self._heard.append).client
+        self.metadata = self._log_in()
+
+    def _log_in(self) -> ClusterMetadata:
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return self.admin.list_topics(timeout=2)
+            except KafkaException as failure:
+                self.admin.poll(0)
+                causes = [*(e for e in self._heard if e.code() != KafkaError._ALL_BROKERS_DOWN), failure.args[0]]
+                cause = next((each for each in causes if each.code() in _LOGIN_ADVICE), causes[0])
+                if cause.code() in _LOGIN_ADVICE or time.monotonic() > deadline:
+                    advice = _LOGIN_ADVICE.get(cause.code(), _CONNECTION_ADVICE)
+                    raise StoppedError(Status.FAILED, cause.str(), advice) from None
+
+    @property
+    def present(self) -> dict[str, TopicMetadata]:
+        """The bus's topics that exist and that this user may see."""
+        return {name: self.metadata.topics[name] for name in self.topics if name in self.metadata.topics}
+
+    @property
+    def partitions(self) -> int:
+        """The bus's count. A topic can only have grown, so that is the least among those that must agree."""
+        agreeing = self.topics.intake, self.topics.accepted, self.topics.changelog
+        counts = (len(topic.partitions) for name, topic in self.present.items() if name in agreeing)
+        return min(counts, default=self.settings.partitions or DEFAULT_PARTITIONS)
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        return specs(self.topics, self.partitions)
+
+    @cached_property
+    def states(self) -> dict[str, TopicState]:
+        """Raises StoppedError if there are none to be had."""
+        if not self.present:
+            raise no_topic("The bus has no topics that this user can see.")
+        try:
+            return topic_states(self.admin, self.present)
+        except KafkaException as failure:
+            if failure.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise
+            raise no_right("read the topics' settings") from None
+
+
+def no_topic(what: str) -> StoppedError:
+    return StoppedError(Status.NOT_CHECKED, what, "Make the topics, as 'topics' says, and run this again.")
+
+
+def no_right(deed: str) -> StoppedError:
+    return StoppedError(Status.NOT_CHECKED, f"This user may not {deed}.", "Mend 'rights', and run this again.")
