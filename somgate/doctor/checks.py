@@ -30,7 +30,7 @@ def brokers(cluster: Cluster) -> Iterator[Finding]:
 
     failed = broker_requests.ask(cluster.settings, connect, 2 * PATIENCE)
     if silent := [f"{each.host}:{each.port}" for each, bad in zip(known.values(), failed, strict=True) if bad]:
-        advice = "Make each address in the brokers' advertised.listeners reachable from here, with the same login."
+        advice = "Start those brokers, or make their advertised.listeners reachable from here with the same login."
         yield Finding("brokers", Status.FAILED, f"No answer from {', '.join(silent)}.", advice)
     else:
         yield Finding("brokers", Status.OK, f"{len(known)} of {len(known)} answer at their advertised addresses.")
@@ -48,6 +48,7 @@ CHECKS: list[tuple[Check, tuple[str, ...]]] = [
     (topic_checks.existence, ("topics",)),
     (topic_checks.settings_needed, ("topic settings",)),
     (topic_checks.durability, ("durability",)),
+    (topic_checks.replicas_in_sync, ("replicas in sync",)),
     (topic_checks.codec, ("codec",)),
     (group, ("group", "session timeout")),
     (transaction_timeout, ("transactional id", "transaction timeout")),

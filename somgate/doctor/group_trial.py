@@ -37,7 +37,7 @@ def group(cluster: Cluster) -> Iterator[Finding]:
     try:
         error = broker_requests.ask(settings, knock, 2 * PATIENCE)
     except TimeoutError:
-        advice = "Start as many brokers as their offsets.topic.replication.factor says, or lower that."
+        advice = "Start the brokers that are down. A new cluster needs as many as its offsets.topic.replication.factor."
         raise StoppedError(Status.FAILED, "No group coordinator answered.", advice) from None
     refusal = explain_refusal(error, name, seconds)
     if error and not refusal:

@@ -103,8 +103,6 @@ def settings_needed(cluster: Cluster) -> Iterator[Finding]:
         wrong = {setting: value for setting, value in spec.needed.items() if topic.config.get(setting) != value}
         if int(topic.config.get("max.message.bytes") or 0) < settings.max_record_bytes:
             wrong["max.message.bytes"] = str(settings.max_record_bytes)
-        if int(topic.config.get("min.insync.replicas") or 1) > topic.replicas:
-            wrong["min.insync.replicas"] = spec.config(settings, topic.replicas)["min.insync.replicas"]
         for setting, value in wrong.items():
             what = f"{name} has {setting}={topic.config.get(setting)}, and needs {value}."
             command = alter_command(settings, name, setting, value)
@@ -130,8 +128,32 @@ def durability(cluster: Cluster) -> Iterator[Finding]:
             "then set min.insync.replicas=2."
         )
         findings.append(Finding("durability", Status.WARNING, what, advice))
-    sound = f"Three replicas, at least two in sync, and clean elections, on {_list(cluster, cluster.states)}."
+    sound = f"Three replicas, writes that wait for two, and clean elections, on {_list(cluster, cluster.states)}."
     yield from findings or [Finding("durability", Status.OK, sound)]
+
+
+def replicas_in_sync(cluster: Cluster) -> Iterator[Finding]:
+    check, findings = "replicas in sync", []
+    behind: set[int] = set()
+    stopped = set()
+    for name, topic in cluster.states.items():
+        least = int(topic.config.get("min.insync.replicas") or 1)
+        if least > topic.replicas:
+            what = f"{name} has min.insync.replicas={least}, which is more than its replicas. It may take no writes."
+            usual = cluster.specs[name].config(cluster.settings, topic.replicas)["min.insync.replicas"]
+            command = alter_command(cluster.settings, name, "min.insync.replicas", usual)
+            findings.append(Finding(check, Status.WARNING, what, "Change min.insync.replicas.", (command,)))
+        for partition in cluster.present[name].partitions.values():
+            behind |= set(partition.replicas) - set(partition.isrs)
+            if partition.leader < 0 or len(partition.isrs) < min(least, topic.replicas):
+                stopped.add(name)
+    advice = "Start the brokers that are down, and let them catch up."
+    if stopped:
+        findings.append(Finding(check, Status.FAILED, f"Too few to write to {_list(cluster, stopped)}.", advice))
+    elif behind:
+        what = f"Broker {', '.join(map(str, sorted(behind)))}: down or behind."
+        findings.append(Finding(check, Status.WARNING, what, advice))
+    yield from findings or [Finding(check, Status.OK, f"No replica is behind, on {_list(cluster, cluster.states)}.")]
 
 
 def codec(cluster: Cluster) -> Iterator[Finding]:

@@ -65,8 +65,8 @@ def _producer(cluster: Cluster, timeout_ms: int) -> Producer:
             advice = f"Set their transaction.max.timeout.ms to {_ADVISED_TIMEOUT_MS}."
             raise TimeoutRefusedError(Status.FAILED, what, advice) from None
         advice = (
-            "Start as many brokers as their transaction.state.log.replication.factor and "
-            "transaction.state.log.min.isr say, or lower those."
+            "Start the brokers that are down. A new cluster needs as many as its "
+            "transaction.state.log.replication.factor."
         )
         raise StoppedError(Status.FAILED, f"No transaction can begin: {failure.args[0].str()}", advice) from None
     return producer

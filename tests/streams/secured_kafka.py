@@ -18,12 +18,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from somgate.local_kafka import LocalKafka
+from somgate.local_kafka import JVM_OPTIONS, LocalKafka
 from somgate.processes import free_port
 from tests.harness import until
+from tests.streams.token_issuer import AUDIENCE, SECRET
 
 PASSWORD = "correct-horse-battery"
-USERS = ("somgate", "ncs", "archive", "stranger")
+USERS = ("somgate", "ncs", "archive", "stranger", "newcomer")
+_OAUTH = "org.apache.kafka.common.security.oauthbearer"
 _DOC = Path(__file__).parents[2] / "docs" / "clusters.md"
 _ROW = re.compile(r"^\| `(\w+)` \| (.+) \| (.+) \| `(.+)` \| (prefixed|literal) \| (.+) \|$", re.MULTILINE)
 _RESOURCES = {
@@ -33,13 +35,13 @@ _RESOURCES = {
 }
 
 
-def documented_acls(user, purpose):
+def documented_acls(user, purpose, holder=None):
     found = [
         AclBinding(
             _RESOURCES[resource],
             name,
             ResourcePatternType[pattern.upper()],
-            f"User:{user}",
+            f"User:{holder or user}",
             "*",
             AclOperation[re.sub(r"(?<=.)(?=[A-Z])", "_", operation).upper()],
             AclPermissionType.ALLOW,
@@ -53,7 +55,7 @@ def documented_acls(user, purpose):
 
 
 def _certify(folder, name, authority=None):
-    """Writes name.pem and name.key. Without an authority, it is one."""
+    """Writes name.pem and name.key. Without an authority, it is one: with no key usage, as `openssl req` makes it."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     issuer, signer = authority or (subject, key)
@@ -63,7 +65,6 @@ def _certify(folder, name, authority=None):
             issuer, subject, key.public_key(), x509.random_serial_number(), now - timedelta(1), now + timedelta(1)
         )
         .add_extension(x509.BasicConstraints(signs, None), True)
-        .add_extension(x509.KeyUsage(True, False, False, False, False, signs, signs, False, False), True)
         .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False)
@@ -79,7 +80,9 @@ def _certify(folder, name, authority=None):
 class SecuredKafka(LocalKafka):
     """Its plain listener is the operator's, and has every right."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, issuer):
+        self.issuer = issuer
+        (keys := folder / "keys.json").write_text(issuer.key_set)
         authority = _certify(folder, "ca")
         _certify(folder, "other-ca")
         _certify(folder, "broker", authority)
@@ -100,6 +103,7 @@ class SecuredKafka(LocalKafka):
             "plain": f"org.apache.kafka.common.security.plain.PlainLoginModule required {plain_users};",
             "scram-sha-256": scram,
             "scram-sha-512": scram,
+            "oauthbearer": f"{_OAUTH}.OAuthBearerLoginModule required;",
         }
         properties = {
             "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller_port}",
@@ -117,17 +121,35 @@ class SecuredKafka(LocalKafka):
                 for listener in ("sasl_ssl", "sasl_plaintext")
                 for mechanism, login in logins.items()
             },
+            **{
+                f"listener.name.{listener}.oauthbearer.sasl.server.callback.handler.class": (
+                    f"{_OAUTH}.OAuthBearerValidatorCallbackHandler"
+                )
+                for listener in ("sasl_ssl", "sasl_plaintext")
+            },
+            "sasl.oauthbearer.jwks.endpoint.url": keys.as_uri(),
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+            "sasl.oauthbearer.clock.skew.seconds": "0",
+            "connections.max.reauth.ms": "3600000",  # so that a connection ends with its token
+            "group.min.session.timeout.ms": "6000",  # Kafka's defaults, which LocalKafka changes
+            "transaction.max.timeout.ms": "900000",
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
         }
         scram_users = [f"--add-scram=SCRAM-SHA-{bits}=[name=somgate,password={PASSWORD}]" for bits in (256, 512)]
         super().__init__(
-            folder, port, controller_port=controller_port, properties=properties, format_options=scram_users
+            folder,
+            port,
+            controller_port=controller_port,
+            properties=properties,
+            format_options=scram_users,
+            jvm_options=[*JVM_OPTIONS, f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys.as_uri()}"],
         )
 
     def login(self, protocol="SASL_SSL", mechanism="PLAIN", user="somgate"):
         """SOMGATE_* settings. Those that do not apply are None, so that they replace another login's."""
         sasl, tls = protocol.startswith("SASL"), protocol.endswith("SSL")
+        oauth = mechanism == "OAUTHBEARER"
         return {
             "kafka": self.addresses[protocol],
             "kafka_tls": tls,
@@ -136,11 +158,14 @@ class SecuredKafka(LocalKafka):
             "kafka_key_file": None if sasl else self.folder / f"{user}.key",
             "kafka_sasl_mechanism": mechanism if sasl else None,
             "kafka_username": user if sasl else None,
-            "kafka_password": PASSWORD if sasl else None,
+            "kafka_password": (SECRET if oauth else PASSWORD) if sasl else None,
+            "kafka_token_url": self.issuer.url if oauth else None,
         }
 
-    def grant(self, user, *purposes):
-        acls = [acl for purpose in purposes for acl in documented_acls(user, purpose)]
+    def grant(self, user, *purposes, holder=None, resource=None):
+        """Gives `holder` the rows of `user`, or those on one kind of resource."""
+        acls = [acl for purpose in purposes for acl in documented_acls(user, purpose, holder)]
+        acls = [acl for acl in acls if resource is None or acl.restype == _RESOURCES[resource]]
         operator = AdminClient({"bootstrap.servers": self.address})
         for created in operator.create_acls(acls).values():
             created.result()

@@ -1,18 +1,26 @@
 """A bus on a broker with TLS, SASL and exactly the ACLs of docs/clusters.md."""
 
 import json
+import socket
+import ssl
 import subprocess
+import time
 
 import pytest
-from confluent_kafka import Consumer, KafkaError, KafkaException
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException
 
+from somgate.processes import last_lines
 from streams import kafka
+from streams.cluster_checks import warn_at_start
+from streams.kafka_security import aiokafka_options
 from streams.settings import KafkaSettings
 from streams.topic_specs import Topics
-from tests.harness import SOMGATE, Bus, environment, story_on, until
+from tests.harness import SOMGATE, Bus, Role, environment, story_on, until
 from tests.ingress.portal.desk import indexed
 from tests.messages import snapshot
+from tests.somgate.diagnosis import diagnose, having, obey
 from tests.streams.secured_kafka import PASSWORD, SecuredKafka
+from tests.streams.token_issuer import SECRET, TokenIssuer
 
 LOGINS = [("SASL_SSL", "SCRAM-SHA-512"), ("SASL_SSL", "PLAIN"), ("SSL", None), ("SASL_PLAINTEXT", "SCRAM-SHA-256")]
 NOT_INTAKE = [name for name in Topics._fields if name != "intake"]
@@ -22,7 +30,7 @@ pytestmark = pytest.mark.timeout(360)  # the first test also waits for a broker 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    with SecuredKafka(tmp_path_factory.mktemp("secured-kafka")) as node:
+    with TokenIssuer() as issuer, SecuredKafka(tmp_path_factory.mktemp("secured-kafka"), issuer) as node:
         node.grant("somgate", "running", "the first start")
         node.grant("ncs", "publishing", "transactions", "verdicts")
         node.grant("archive", "consuming")
@@ -129,6 +137,8 @@ def test_tail_reads_a_secured_topic(broker, producer):
         ("tail accepted", "password", "Authentication failed"),
         ("workspace list", "authority", "certificate verify failed"),
         ("workspace list", "host name", "certificate verify failed"),
+        ("worker", "client secret", "answered 401"),
+        ("workspace list", "audience", "invalid_token"),
         ("workspace list", "rights", "Authorization failed"),
     ],
 )
@@ -137,13 +147,15 @@ def test_a_wrong_login_ends_the_process_and_names_the_cause(broker, secured, tmp
         "password": {"kafka_password": f"not-{PASSWORD}"},
         "authority": {"kafka_ca_file": broker.folder / "other-ca.pem"},
         "host name": broker.login("SSL") | {"kafka": broker.addresses["MISNAMED"]},
+        "client secret": broker.login(mechanism="OAUTHBEARER") | {"kafka_password": f"not-{SECRET}"},
+        "audience": broker.login(mechanism="OAUTHBEARER") | {"kafka_token_scope": "another-service"},
         "rights": broker.login(user="stranger"),
     }[fault]
     done = run(secured.values | {"port": 0, "data_dir": tmp_path} | wrong, *command.split())
     assert done.returncode == 78, done.stderr
     assert said.lower() in done.stderr.lower()
     assert "Traceback" not in done.stderr
-    assert PASSWORD not in done.stdout + done.stderr
+    assert all(secret not in done.stdout + done.stderr for secret in (PASSWORD, SECRET))
 
 
 def test_a_direct_producer_publishes_in_a_transaction_and_reads_verdicts(broker, secured, producer):
@@ -192,3 +204,116 @@ def test_somgate_itself_cannot_delete_a_topic(secured):
     admin = kafka.admin(secured.settings)
     error = admin.delete_topics(["som.accepted"])["som.accepted"].exception()
     assert error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+
+
+def test_a_bus_outlives_its_tokens(broker, tmp_path):
+    """The test's own clients are idle, and its admin client is never polled."""
+    broker.grant("somgate", "running", "the first start", holder="brief")
+    broker.issuer.lifetimes["brief"] = 8
+    login = broker.login(mechanism="OAUTHBEARER", user="brief") | {"kafka_sasl_extensions": "cluster=one"}
+    with Bus(None, tmp_path, topic_prefix="som.brief.", partitions=1, portal_index=True, **login) as bus:
+        admin, client = kafka.admin(bus.settings), bus.start().connect()
+        auditor = bus.connect(client.workspace, role="auditor")
+        assert client.publish(b"{").status_code == 400
+        indexed(auditor, "refusals", 1)
+        all_expired = broker.issuer.expiries["brief"] + 2
+        published = []
+
+        def outlived():
+            published.append(client.publish(snapshot()).status_code)
+            return time.time() > all_expired
+
+        until(outlived, "every token to expire", pause=0.3)
+        assert set(published) == {202}
+        assert client.publish(b"[").status_code == 400
+        indexed(auditor, "refusals", 2)
+        assert kafka.offsets(admin, bus.topics.accepted, [0])[0] > len(published)
+        ends = kafka.offsets(admin, bus.topics.intake, [0])
+
+        def group_is_level():
+            (answer,) = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions("som.brief.workers")]).values()
+            return any(place.offset >= ends[0] for place in answer.result().topic_partitions)
+
+        until(group_is_level, "Faust's client to publish the offsets")
+        assert bus.workers[0].metric("somgate_worker_takeovers_total") == 1
+        assert "indexer stopped" not in bus.ingresses[0].log.read_text()
+        assert having("failed", diagnose(**bus.values)) == set()
+
+
+def test_both_libraries_trust_the_same_authorities(broker, secured, monkeypatch):
+    def shake_hands(context):
+        host, port = broker.addresses["SASL_SSL"].split(":")
+        with socket.create_connection((host, int(port)), 10) as plain:
+            context.wrap_socket(plain, server_hostname=host).close()
+
+    strict = ssl.create_default_context(cafile=broker.folder / "ca.pem")
+    strict.verify_flags |= ssl.VERIFY_X509_STRICT  # the default from Python 3.13 on
+    with pytest.raises(ssl.SSLCertVerificationError, match="key usage"):
+        shake_hands(strict)
+    shake_hands(aiokafka_options(settings_of(broker, "somgate"))["ssl_context"])
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(broker.folder / "ca.pem"))
+    assert having("ok", diagnose(**broker.login() | {"kafka_ca_file": None})) >= {"login", "brokers"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"), [("session timeout", "group.min.session.timeout.ms"), ("group right", "Grant it Read")]
+)
+def test_a_worker_that_its_group_refuses_ends_with_advice(broker, secured, fault, said):
+    broker.grant("somgate", "running", holder="groupless", resource="topic")
+    broker.grant("somgate", "running", holder="groupless", resource="transactional-id")
+    wrong = {
+        "session timeout": {"session_timeout_seconds": 3},
+        "group right": broker.login(mechanism="OAUTHBEARER", user="groupless"),
+    }[fault]
+    worker = Role("worker", secured.folder / fault, secured.values | wrong).start()
+    try:
+        until(lambda: not worker.alive, "the worker to end")
+    finally:
+        worker.kill()
+    assert said in worker.log.read_text()
+    assert worker.process.returncode == 78, last_lines(worker.log)
+
+
+def test_doctor_needs_only_the_documented_rights(broker, secured):
+    findings = diagnose(**secured.values)
+    assert having("warning", findings) == {"durability", "transaction timeout"}
+    assert having("failed", findings) == having("not checked", findings) == set()
+
+
+def test_a_start_without_the_rights_to_check_goes_on_and_says_so(broker, secured, caplog):
+    warn_at_start(settings_of(broker, "ncs"), secured.layout)
+    assert "The topics' settings were not read" in caplog.text
+
+
+def test_doctor_names_a_session_timeout_that_the_brokers_refuse(broker, secured):
+    assert having("failed", diagnose(**secured.values, session_timeout_seconds=3)) == {"session timeout"}
+
+
+@pytest.mark.parametrize(("fault", "advice"), [("kafka_password", "_PASSWORD"), ("kafka_ca_file", "_CA_FILE")])
+def test_doctor_passes_nothing_after_a_wrong_login(broker, fault, advice):
+    login, *others = diagnose(**broker.login() | {fault: broker.folder / "other-ca.pem"})
+    assert (login["status"], advice in login["advice"]) == ("failed", True)
+    assert {finding["status"] for finding in others} == {"not checked"}
+
+
+def test_doctors_advice_leads_a_user_with_no_rights_to_a_bus(broker):
+    settings = broker.login(user="newcomer") | {"topic_prefix": "new.", "partitions": 1}
+
+    def follow_advice(failures):
+        findings = []
+
+        def as_expected():  # ACLs and topics take a moment to apply
+            findings[:] = diagnose(**settings)
+            return having("failed", findings) == failures
+
+        until(as_expected, f"only {failures} to fail")
+        for finding in findings:
+            for command in finding["commands"]:
+                assert "--command-config" in command
+                obey(command, broker.address)
+        return findings
+
+    assert having("ok", follow_advice({"rights", "group", "transactional id"})) == {"login", "brokers", "release"}
+    follow_advice({"topics"})
+    assert having("not checked", follow_advice(set())) == set()
