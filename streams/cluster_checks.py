@@ -27,7 +27,8 @@ class TopicState(NamedTuple):
 
 def warn_at_start(settings: KafkaSettings, layout: "Layout") -> None:
     """Logs each risk, and each check that could not run. Blocks. What it finds never stops a start."""
-    findings, cluster_id = [], None
+    findings: list[Finding] = []
+    cluster_id = None
     try:
         with kafka.admin(settings).asking() as client:
             metadata = client.list_topics(timeout=_PATIENCE)

@@ -13,14 +13,13 @@ from streams.findings import Finding, Status
 if TYPE_CHECKING:
     from streams.settings import KafkaSettings
 
+_PrintTopics = Annotated[bool, typer.Option("--print-topics", help="Only print the commands that make the topics.")]
+_CreateTopics = Annotated[bool, typer.Option("--create-topics", help="Make the topics first, as a first start does.")]
+
 
 def doctor(
-    print_topics: Annotated[
-        bool, typer.Option("--print-topics", help="Only print the commands that make the topics.")
-    ] = False,
-    create_topics: Annotated[
-        bool, typer.Option("--create-topics", help="Make the topics first, as a first start does.")
-    ] = False,
+    print_topics: _PrintTopics = False,
+    create_topics: _CreateTopics = False,
     data_dir: DataDir = None,
     kafka: KafkaOption = None,
     as_json: AsJson = False,
