@@ -74,8 +74,8 @@ def _producer(cluster: Cluster, timeout_ms: int) -> Producer:
 
 def transaction(cluster: Cluster) -> Iterator[Finding]:
     topic = cluster.topics.replies
-    if topic not in cluster.present:
-        raise no_topic(f"It is tried on {topic}, which this user cannot see.")
+    if len(cluster.present) < len(cluster.topics):  # a record would make a half-made bus look like a damaged one
+        raise no_topic(f"It is tried on {topic}, once this user can see all the bus's topics.")
     led = {each.leader: each.id for each in cluster.present[topic].partitions.values()}  # one partition of each broker
     if led.pop(-1, None) is not None:
         raise StoppedError(Status.FAILED, f"A partition of {topic} has no leader.", "Start the brokers that are down.")

@@ -52,6 +52,8 @@ def test_before_the_topics_exist_it_makes_none_until_asked(kafka_address):
     assert having("ok", findings) >= {"release", "group", "session timeout", "transactional id"}
     assert kafka.admin(settings).list_topics(timeout=20).topics.keys().isdisjoint(Topics.of(settings))
     assert having("failed", diagnose(**values, replication=2)) == {"topics"}
+    obey(json.loads(doctor("--print-topics", "--json", **values, replication=1).stdout)[-1]["command"], kafka_address)
+    until(lambda: "topic settings" in having("ok", examined(settings)), "the replies topic alone")
     assert having("ok", diagnose("--create-topics", **values)) >= EVERY_CHECK - {"durability"}
 
 
