@@ -18,7 +18,8 @@ def follow_broker(sent_at: int, appended_at: int) -> int:
     Returns how far the machine's own clock is ahead of the time that is used.
     """
     global _correction
-    if not sent_at - TOLERANCE_MS < appended_at < (now := now_ms()) + TOLERANCE_MS:
+    now = now_ms()
+    if not sent_at - TOLERANCE_MS < appended_at < now + TOLERANCE_MS:
         _correction += appended_at - now
         if abs(_correction) < TOLERANCE_MS:
             _correction = 0

@@ -143,6 +143,8 @@ class Worker:
     async def _release(self) -> None:
         """Stop judging, and finish the commits. A take-over is never left running: it would fence the next owner."""
         async with self._releasing:
+            if self._judging:
+                log.info("Releasing partitions", extra=fields(partitions=self._judging))
             self._judging = None
             if self._takeover and self._holding:
                 self._takeover.cancelled.set()

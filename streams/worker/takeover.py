@@ -52,12 +52,14 @@ class TakeOver:
         """Before joining the group, so that no partition waits for a rebuild. Blocks, and raises as `run` does."""
         self._rebuild_if_ahead()
         ends = self._ends(stable=True)
-        if sum(max(0, end - self._store.applied(partition)) for partition, end in ends.items()) <= _SHORT_REPLAY:
+        behind = sum(max(0, end - self._store.applied(partition)) for partition, end in ends.items())
+        if behind <= _SHORT_REPLAY:
             return
-        log.info("Catching up with the changelog before joining")
+        log.info("Catching up with the changelog before joining", extra=fields(offsets=behind))
         with closing(Replica(self._settings, self._layout, self._store)) as replica:
             self._replay(replica, ends)
             self._replay(replica, self._ends(stable=True))  # what the others have written meanwhile
+        log.info("Caught up with the changelog", extra=fields(offsets=behind))
 
     def _rebuild_if_ahead(self) -> None:
         if any(self._store.applied(partition) > end for partition, end in self._ends().items()):

@@ -12,7 +12,7 @@ from tests.streams.test_enrolment import grow
 
 
 def settled(client, message):
-    return until(lambda: (answer := client.publish(message)).status_code < 500 and answer, "a verdict")
+    return until(lambda: (answer := client.publish(message)).status_code < 500 and [answer], "a verdict")[0]
 
 
 def test_scratch_topics_heal_and_added_partitions_are_judged_with_no_restart(new_bus):
@@ -28,7 +28,6 @@ def test_scratch_topics_heal_and_added_partitions_are_judged_with_no_restart(new
         assert rules(settled(client, rival).json()) == ["message_id.reused"]
 
     grow(bus, bus.topics.intake)
-    del bus.default_producer
     stories = [story_on(bus, number % 2) for number in range(10)]
     messages = [snapshot(story_id, seq) for seq in (1, 2, 2) for story_id in stories]
     assert bus.statuses(client.backlog(messages, partition=2)) == {202: 20, 409: 10}

@@ -1,7 +1,10 @@
 import pytest
 
 from streams.kafka import KafkaException
+from streams.worker import metrics
 from streams.worker.changelog import FencedError, Writer
+
+DROPPED = "somgate_worker_dropped_markers_total"
 
 
 def commit(writer, partitions, value, outputs=(), *, first=False):
@@ -43,7 +46,9 @@ def test_a_new_owner_aborts_a_transaction_that_has_passed_the_fence(owned):
 
 def test_a_missing_marker_of_its_own_is_reported_and_aborts_nothing(owned, caplog):
     bus, writer = owned
+    before = metrics.REGISTRY.get_sample_value(DROPPED)
     writer.last[1] += 1  # the next record now follows "the last" with no marker between
     commit(writer, [0, 1], b"kept", [(bus.topics.accepted, b"kept", None, 1, None)])
     assert [record.value() for record in bus.records("accepted")] == [b"kept"]
     assert [record.fields for record in caplog.records if "KAFKA-20734" in record.message] == [{"partitions": [1]}]
+    assert metrics.REGISTRY.get_sample_value(DROPPED) == before + 1

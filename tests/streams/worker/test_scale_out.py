@@ -2,12 +2,14 @@
 
 import json
 import signal
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
 
 from streams import kafka
+from streams.worker.feed import MAX_RECORDS
 from tests.chaos import trap
 from tests.chaos.cluster import events
 from tests.harness import Bus, headers, story_on, until
@@ -132,3 +134,33 @@ def test_an_open_transaction_raises_the_alarm_and_holds_only_its_partition(pair)
     finally:
         producer.abort_transaction(kafka.TIMEOUT)
     assert client.publish(snapshot(story_id, 1)).status_code == 202
+
+
+def test_workers_that_claim_each_others_ids_crosswise_in_a_backlog_do_not_wait_for_each_other(pair):
+    client, halves = pair.connect(), [[str(uuid4()) for _ in range(MAX_RECORDS)] for _ in range(2)]
+    producer = pair.producer(transactional_id=str(uuid4()))
+    producer.list_topics(pair.topics.intake, kafka.TIMEOUT)
+    producer.init_transactions(kafka.TIMEOUT)
+    producer.begin_transaction()  # so that both backlogs appear at one moment
+    for partition in (0, 1):
+        for message_id in halves[partition] + halves[1 - partition]:
+            body = encode(snapshot(story_on(pair, partition), message_id=message_id))
+            record_headers = [client.authorization, ("request-id", f"{partition} {message_id}")]
+            producer.produce(pair.topics.intake, body, None, partition, headers=record_headers)
+    producer.commit_transaction(kafka.TIMEOUT)
+    verdicts = [pair.verdict(f"{p} {each}".encode()) for p in (0, 1) for each in halves[0] + halves[1]]
+    assert Counter(rule for each in verdicts for rule in rules(each)) == {"message_id.reused": 2 * MAX_RECORDS}
+
+
+def test_a_worker_without_the_state_rebuilds_it_before_it_joins(pair):
+    client, (staying, returning) = pair.connect(), pair.workers
+    assert all(each["accepted"] for each in client.bulk([snapshot() for _ in range(1100)]).json()["events"])
+    returning.stop().lose_store()
+    pair.wait_for_balance()
+    returning.log.write_text("")
+    returning.start()
+    pair.wait_for_balance()
+    caught_up = next(event for event in events(returning) if event["event"] == "Caught up with the changelog")
+    released = [event for event in events(staying) if event["event"] == "Releasing partitions"]
+    assert caught_up["offsets"] > 1100
+    assert caught_up["time"] < released[-1]["time"]

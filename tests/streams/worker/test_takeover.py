@@ -1,13 +1,18 @@
 """One worker that stops, and what it finds when it starts again."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from streams import kafka, topics
+from streams.bus_record import BusRecord
 from streams.logs import EXIT_SETUP
+from streams.settings import SetupError, WorkerSettings
 from streams.worker import entries
+from streams.worker.changelog import Writer
 from streams.worker.store import Store
+from streams.worker.takeover import TakeOver
 from tests.chaos.cluster import events, rebuilds
 from tests.harness import headers, story_on, until
 from tests.messages import rules, snapshot
@@ -128,3 +133,15 @@ def test_a_recreated_intake_stops_the_worker_until_it_is_adopted(started):
     worker.start().wait()
     assert rules(client.direct(snapshot(story_id, 5))) == ["sequence_number.not_increasing"]
     assert client.direct(snapshot(story_id, 6))["status"] == 202
+
+
+def test_a_broker_that_spends_two_offsets_on_a_transaction_ends_the_take_over(new_bus, monkeypatch, tmp_path):
+    def commit_with_one_more_offset(writer, commit=Writer.commit):
+        commit(writer)
+        writer.last = {partition: last - 1 for partition, last in writer.last.items()}
+
+    monkeypatch.setattr(Writer, "commit", commit_with_one_more_offset)
+    bus = new_bus(partitions=2)
+    settings, record = WorkerSettings(**bus.settings.model_dump()), BusRecord(2, {}, "default", ())
+    with closing(Store(tmp_path, bus.layout)) as store, pytest.raises(SetupError, match="spends 2 offsets"):
+        TakeOver(settings, bus.layout, record, store, kafka.admin(settings)).run([0, 1], 1)
