@@ -74,7 +74,7 @@ def specs(topics: Topics, partitions: int) -> dict[str, Spec]:
 
 
 def alter_command(settings: KafkaSettings, topic: str, setting: str, value: object) -> str:
-    """The call of Kafka's own tool that changes one setting."""
+    """The call of Kafka's own tool that changes one setting. `topic` may be a shell variable."""
     change = f"{setting}={value}"
     return _command(
         settings, "configs", "--alter", "--entity-type", "topics", "--entity-name", topic, "--add-config", change
@@ -93,11 +93,12 @@ def create_command(settings: KafkaSettings, topic: str, spec: Spec, replicas: in
 def acl_command(settings: KafkaSettings, resource: str, *operations: str) -> str:
     """The call of Kafka's own tool that grants rights on all the bus's topics, groups or transactional ids."""
     user = settings.kafka_username if settings.kafka_sasl_mechanism != "OAUTHBEARER" else None
+    principal = shlex.quote(f"User:{user or 'YOUR_USER'}")
     names = f"--{resource}", settings.topic_prefix, "--resource-pattern-type", "prefixed"
     rights = (word for operation in operations for word in ("--operation", operation))
-    return _command(settings, "acls", "--add", "--allow-principal", f"User:{user or 'YOUR_USER'}", *names, *rights)
+    return _command(settings, "acls", "--add", "--allow-principal", principal, *names, *rights)
 
 
 def _command(settings: KafkaSettings, tool: str, *arguments: str) -> str:
     login = () if settings.kafka_protocol == "PLAINTEXT" else ("--command-config", "admin.properties")
-    return shlex.join([f"kafka-{tool}.sh", "--bootstrap-server", settings.kafka, *login, *arguments])
+    return " ".join([f"kafka-{tool}.sh", "--bootstrap-server", shlex.quote(settings.kafka), *login, *arguments])

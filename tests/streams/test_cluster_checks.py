@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
@@ -6,6 +8,7 @@ from streams import kafka
 from streams.broker_release import Abilities, judge, release_findings
 from streams.cluster_checks import TopicState, durability_findings, warn_at_start
 from streams.settings import KafkaSettings
+from streams.topic_specs import alter_command
 from tests.harness import until
 
 APACHE = frozenset({0, 1, 18})
@@ -43,6 +46,12 @@ def test_one_replica_in_sync_of_three_is_too_few(replicas, in_sync, statuses):
     topic = TopicState(1, replicas, {"min.insync.replicas": in_sync, "unclean.leader.election.enable": "false"})
     findings = durability_findings(KafkaSettings(kafka="127.0.0.1:1"), {"som.intake": topic})
     assert [found.status for found in findings] == statuses
+
+
+def test_a_printed_command_survives_the_shell():
+    command = alter_command(KafkaSettings(kafka="[::1]:1"), "$topic", "retention.ms", 1)
+    shell = ["sh", "-c", f"topic=som.admin; printf '%s\\n' {command}"]
+    assert {"[::1]:1", "som.admin"} <= set(subprocess.check_output(shell, text=True).splitlines())
 
 
 def test_a_start_warns_of_unclean_elections_and_of_nothing_on_a_sound_bus(new_bus, caplog):
