@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import contenders, drain, http_rate, index_queries, large_state, latency, overload, parts, report
+from bench import contenders, drain, http_rate, index_queries, inflating, large_state, latency, overload, parts, report
 from bench.rig import Rig, Series
 from bench.targets import Results
 from somgate.local_kafka import LocalKafka
@@ -41,6 +41,7 @@ MEASURES: dict[str, Callable[[Rig], Series]] = {
     "steady": latency.measure_steady,
     "neighbours": latency.measure_beside_bulks,
     "state": large_state.measure,
+    "inflating": inflating.measure,
     "assets": parts.measure_assets,
     "scaling": http_rate.measure_scaling,
     "fetching": parts.measure_fetching,

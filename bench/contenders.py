@@ -50,8 +50,8 @@ def _peer(bus: Bus, name: str, program: list[str], *more: str) -> Process:
     return processes.spawn(command, bus.folder / f"{name}.log", environment() | {"PYTHONPATH": str(ROOT)})
 
 
-def somgate(bus: Bus, name: str) -> Process:
-    worker = bus.add_worker()
+def somgate(bus: Bus, name: str, **settings: str) -> Process:
+    worker = bus.add_worker(**settings)
     worker.settings["data_dir"] = bus.folder / name
     process: Process = worker.start().process
     return process

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from functools import partial
 
 from bench import contenders, rig, workload
 from bench.rig import Rig, Series
@@ -15,6 +16,7 @@ WARM_UP = 25_000  # enough for the JVM's compiler
 MEASURED = 25_000
 CONTENDERS: dict[str, contenders.Start] = {
     "somgate": contenders.somgate,
+    "uncompressed": partial(contenders.somgate, compression="none"),
     "bare loop": contenders.bare_loop,
     "Kafka Streams": contenders.kafka_streams,
     "Quix Streams": contenders.quix,
@@ -41,7 +43,9 @@ def _rebuild_seconds(bus: Bus, round_: int) -> float:
     settings = WorkerSettings(**bus.settings.model_dump())
     store = Store(bus.folder / f"rebuilt-{round_}", bus.layout)
     began = time.perf_counter()
-    holding = TakeOver(settings, bus.layout, store, kafka.admin(settings)).run(list(range(rig.PARTITIONS)), 0)
+    holding = TakeOver(settings, bus.layout, bus.registry.bus, store, kafka.admin(settings)).run(
+        list(range(rig.PARTITIONS)), 0
+    )
     seconds = time.perf_counter() - began
     store.close()
     if (reached := sum(progress.next for progress in holding.progress.values())) != WARM_UP + MEASURED:

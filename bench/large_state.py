@@ -1,10 +1,8 @@
 """Rate and memory with much already stored. The state is written to each contender's changelog in its own format."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from random import Random
 from typing import Any
 from uuid import UUID
@@ -12,6 +10,7 @@ from uuid import UUID
 from confluent_kafka.admin import NewTopic
 
 from bench import contenders, rig, workload
+from bench.inflating import peak_megabytes
 from bench.rig import PARTITIONS, WORKSPACE, Rig, Series
 from streams import kafka
 from streams.clock import now_ms
@@ -73,12 +72,6 @@ def _seed_kafka_streams(bus: Bus, count: int) -> None:
     producer.flush()
 
 
-def _peak_megabytes(pid: int) -> float:
-    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    assert peak
-    return int(peak[1]) * 1024 / 1e6
-
-
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
     cases: dict[str, tuple[Any, contenders.Start, int]] = {
@@ -95,7 +88,7 @@ def measure(on: Rig) -> Series:
             rig.fill_intake(bus, numbers)
             with contenders.running(cases[name][1], bus, _NAME) as process:
                 rig.wait_until_drained(bus, process, workload.fates(numbers)["accepted"])
-                megabytes = _peak_megabytes(process.pid)
+                megabytes = peak_megabytes(process.pid)
             return rig.check_topics(bus, numbers), megabytes
 
         for name, (seed, _, count) in cases.items():

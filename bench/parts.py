@@ -1,4 +1,4 @@
-"""Costs of single parts: the stages as a snapshot grows, and the two Kafka clients at fetching."""
+"""Costs of single parts: the stages as a snapshot grows, and three ways of fetching."""
 
 import time
 from collections import defaultdict
@@ -10,6 +10,7 @@ from bench import rig, workload
 from bench.peers.stages import Judge
 from bench.rig import Rig, Series, WrongCountError
 from streams import kafka
+from streams.worker.feed import Feed
 from tests.harness import Bus
 
 ASSETS = (50, 500)
@@ -38,11 +39,19 @@ def measure_fetching(on: Rig) -> Series:
     series: Series = defaultdict(list)
     with on.bus() as bus:
         rig.fill_intake(bus, range(FETCHED))
-        for _, name in rig.in_turn(["aiokafka", "librdkafka"], on.rounds):
+        for _, name in rig.in_turn(["somgate", "aiokafka", "librdkafka"], on.rounds):
             began = time.thread_time()
-            uvloop.run(_with_aiokafka(bus)) if name == "aiokafka" else _with_librdkafka(bus)
+            uvloop.run({"somgate": _with_feed, "aiokafka": _with_aiokafka, "librdkafka": _with_librdkafka}[name](bus))
             series[name].append((time.thread_time() - began) * 1e6 / FETCHED)
     return series
+
+
+async def _with_feed(bus: Bus) -> None:
+    feed = Feed(bus.settings, bus.topics.intake, dict.fromkeys(range(rig.PARTITIONS), 0), kafka.admin(bus.settings))
+    left = FETCHED
+    while left:
+        left -= sum(len(fetched.records) for fetched in (await feed.fetch(wait=True)).values())
+    await feed.close()
 
 
 async def _with_aiokafka(bus: Bus) -> None:
@@ -55,7 +64,7 @@ async def _with_aiokafka(bus: Bus) -> None:
                 left -= len([(record.value, record.headers, record.offset, record.timestamp) for record in records])
 
 
-def _with_librdkafka(bus: Bus) -> None:
+async def _with_librdkafka(bus: Bus) -> None:
     consumer = kafka.reader(bus.settings)
     consumer.assign([kafka.TopicPartition(bus.topics.intake, each, 0) for each in range(rig.PARTITIONS)])
     left = FETCHED

@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import msgspec
 import psutil
 
 from bench import workload
 from somgate import topic_reader
 from somgate.processes import Process
-from streams import kafka, topics
+from streams import bus_record, kafka, topics
 from streams.clock import now_ms
+from streams.enrolment import ids_of
+from streams.registry import writing
 from streams.registry.tokens import Tokens
+from streams.registry.writing import Write
 from tests.harness import Bus, until
 
 PARTITIONS = 8
@@ -38,8 +42,8 @@ class Rig:
 
     @contextmanager
     def bus(self) -> Iterator[Bus]:
-        """With no processes yet. The portal's index is off, as it is on no contender's publish path."""
-        limits = {"connection_rate_limit": 1e6, "address_rate_limit": 1e6}
+        """With no processes yet. The portal's index is on no publish path, and every contender writes LZ4."""
+        limits = {"connection_rate_limit": 1e6, "address_rate_limit": 1e6, "compression": "lz4"}
         bus = Bus(self.address, self.folder / uuid4().hex[:8], partitions=PARTITIONS, portal_index=False, **limits)
         try:
             bus.changes.create_workspace(WORKSPACE)
@@ -79,7 +83,10 @@ def empty_topics(bus: Bus, *names: str) -> None:
     from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
     _delete(bus, [bus.settings.topic_prefix + name for name in names])
-    bus.layout = topics.ensure(bus.settings)
+    bus.layout = topics.ensure(bus.settings, recreate=True)
+    if known := bus.registry.bus:  # confirming the loss would make a worker skip the intake
+        record = msgspec.structs.replace(known, topic_ids=ids_of(bus.settings, bus.layout.found))
+        writing.commit(bus.registry, "bench", lambda _: Write({bus_record.KEY: record}, None, "bench", "bus", {}))
     entry = ConfigEntry("message.timestamp.type", "LogAppendTime", incremental_operation=AlterConfigOpType.SET)
     resource = ConfigResource(ResourceType.TOPIC, bus.topics.accepted, incremental_configs=[entry])
     admin = kafka.admin(bus.settings)

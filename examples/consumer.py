@@ -15,6 +15,7 @@ config = {
     "bootstrap.servers": bus["kafka"],
     "group.id": bus["topic_prefix"] + "example-consumer",
     "isolation.level": "read_committed",  # or messages of aborted transactions would show
+    "check.crcs": True,
     "auto.offset.reset": "earliest",
     "enable.auto.offset.store": False,
 }

@@ -70,7 +70,11 @@ class Writer:
 
         Each has the number of offsets between this writer's records, which is 1 for that marker alone.
         """
-        if self._producer.flush(TIMEOUT) or self._sent.keys() != changes.keys():
+        try:
+            unsent = self._producer.flush(TIMEOUT)
+        except SystemError as error:  # what the client makes of a fatal error that it meets beside a delivery report
+            raise error.__cause__ or error from None
+        if unsent or self._sent.keys() != changes.keys():
             raise KafkaException(self._failure or KafkaError(KafkaError._FAIL, "a changelog write had no answer"))
         between = {p: sent - len(changes[p]) - self.last.get(p, sent) for p, sent in self._sent.items()}
         if unmarked := [partition for partition, count in between.items() if count == 0]:
