@@ -191,6 +191,13 @@ class Cluster:
         assert code == EXIT_RESTART, f"{role.folder.name} exited with {code}:\n{processes.last_lines(role.log, 3)}"
         self.exits[next(event["event"] for event in reversed(events(role)) if event["level"] == "critical")] += 1
 
+    def require_no_uncaught_error(self):
+        """One in a callback of the event loop is logged, and its process lives on with that work undone."""
+        for role in (*self.workers, *self.ingresses):
+            for event in events(role):
+                uncaught = event["logger"] == "asyncio" and event["event"].startswith("Exception in callback")
+                assert not uncaught, f"{role.folder.name} went on after an uncaught error:\n{event.get('error')}"
+
     @staticmethod
     def share(worker):
         """How many partitions it is judging."""

@@ -3,6 +3,8 @@
 import signal
 import time
 
+import requests
+
 from tests.chaos import trap
 from tests.chaos.proxy import CUTS
 
@@ -49,12 +51,20 @@ def _cut_worker_twice(nemesis, begin, meanwhile):
         nemesis.recover("worker's cut", time.monotonic())
         cluster.settle()
         assert link.obstructed, "the cut held nothing back"
+        cluster.wait(lambda: not _says_ready(worker), "the worker that is cut off to stop saying that it is ready", 60)
         if meanwhile:
             meanwhile()
     link.mend()
     _recover_fully(nemesis, "cut worker's return")
     end = "rejoined" if worker.process is process else "exited"
     return f"{brief}, briefly; then {long} until the others held all partitions; it {end}"
+
+
+def _says_ready(worker):
+    try:
+        return requests.get(f"{worker.url}/readyz", timeout=5).ok
+    except requests.RequestException:  # it has exited
+        return False
 
 
 def _recover_fully(nemesis, cause):

@@ -53,6 +53,5 @@ def collect(bus, history):
 def reported_losses(bus):
     reports = (each["details"] for each in bus.values_of("admin", action="intake.lost"))
     return [
-        Loss(each["partition"], range(each["first_offset"], each["last_offset"] + 1), each.get("cause", "retention"))
-        for each in reports
+        Loss(each["partition"], range(each["first_offset"], each["last_offset"] + 1), each["cause"]) for each in reports
     ]

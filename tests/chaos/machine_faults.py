@@ -16,6 +16,7 @@ from tests.chaos.stories import new_id
 from tests.small_disk import SmallDisk
 
 _SKEW_SECONDS = 360
+_LEEWAY_SECONDS = 30
 _CLOCK_WARNING = "This machine's clock differs from Kafka's"
 
 
@@ -30,7 +31,7 @@ def fill_disk(nemesis, meanwhile=None):
         cluster.hold(worker)
         with cluster.without(worker):
             disk.fill()
-            reason = _exit_for_room(cluster, worker)
+            reason = _exit_for_room(cluster, worker).replace(str(worker.folder), worker.folder.name)
             nemesis.recover("full disk", time.monotonic())
             cluster.settle()
             _stay_out(cluster, worker)
@@ -60,40 +61,54 @@ def _stay_out(cluster, worker):
 
 
 def skew_worker(nemesis, meanwhile=None):
+    """To a worker, a fast clock looks like a backlog, so only a slow one must bring a warning."""
     cluster, load = nemesis.cluster, nemesis.load
     worker = nemesis.rng.choice(cluster.present(cluster.workers))
+    warnings = _clock_warnings(worker)
 
-    def works():
+    def copes(seconds):
         cluster.result(load.forward_from_each_partition(), "verdicts on forwarded records")
+        if seconds < 0:
+            cluster.wait(lambda: _clock_warnings(worker) > warnings, "a warning about the clock", 60)
 
-    return _skew(nemesis, worker, works, meanwhile)
+    return _skew(nemesis, worker, copes, meanwhile)
 
 
 def skew_ingress(nemesis, meanwhile=None):
-    ingress = nemesis.rng.choice(nemesis.cluster.present(nemesis.cluster.ingresses))
-    return _skew(nemesis, ingress, lambda: nemesis.publish_through(ingress), meanwhile)
+    cluster = nemesis.cluster
+    ingress = nemesis.rng.choice(cluster.present(cluster.ingresses))
+
+    def copes(seconds):
+        def corrected():
+            nemesis.publish_through(ingress)
+            return abs(ingress.metric("somgate_ingress_clock_ahead_seconds") - seconds) < _LEEWAY_SECONDS
+
+        cluster.wait(corrected, f"the ingress to find its clock {seconds} s ahead", 60)
+        assert _clock_warnings(ingress), "the ingress gave no warning about its clock"  # it does not repeat one soon
+
+    return _skew(nemesis, ingress, copes, meanwhile)
 
 
-def _skew(nemesis, role, works, meanwhile):
+def _skew(nemesis, role, copes, meanwhile):
     """Slow and fast, in either order, then right again. Each change is a jump."""
-    cluster, warnings, shown = nemesis.cluster, _clock_warnings(role), []
+    shown = []
     for seconds in nemesis.rng.sample([-_SKEW_SECONDS, _SKEW_SECONDS], 2):
         clock.shift(role, seconds)
-        works()
+        copes(seconds)
         if meanwhile and not shown:
             meanwhile()
-            works()
-        shown.append(cluster.wait(lambda: _clock_error(role), "its Date header"))
-        assert abs(shown[-1] - seconds) < 30, f"its clock is off by {shown[-1]:.0f} s, not {seconds}"
-        if seconds < 0:
-            cluster.wait(lambda: _clock_warnings(role) > warnings, "a warning about the clock", 60)
+            copes(seconds)
+        shown.append(nemesis.cluster.wait(lambda: _clock_error(role), "its Date header"))
+        assert abs(shown[-1] - seconds) < _LEEWAY_SECONDS, f"its clock is off by {shown[-1]:.0f} s, not {seconds}"
     clock.shift(role, 0)
-    works()
+    copes(0)
     return f"{role.folder.name} was off by {shown[0]:+.0f} s, then {shown[1]:+.0f} s, and warned of it"
 
 
 def _clock_warnings(role):
-    return sum((event["level"], event["event"]) == ("warning", _CLOCK_WARNING) for event in events(role))
+    """Those that name a difference as large as the skew."""
+    warnings = (event for event in events(role) if (event["level"], event["event"]) == ("warning", _CLOCK_WARNING))
+    return sum(abs(abs(event["seconds_ahead"]) - _SKEW_SECONDS) < _LEEWAY_SECONDS for event in warnings)
 
 
 def _clock_error(role):

@@ -69,6 +69,7 @@ def run(plan, folder, say=print):
         try:
             _disturb(Nemesis(cluster, load, result.history, Random(f"{seed}/faults"), result.recoveries), result, say)
             _heal(cluster, load, plan.messages)
+            cluster.require_no_uncaught_error()
         except AssertionError:
             result.violations = [Violation("stuck", traceback.format_exc())]
         else:
