@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from blake3 import blake3
 
-from streams.settings import BusSettings, SetupError
+from streams.settings import BusSettings, KafkaSettings, SetupError
 from streams.topic_specs import Topics
 
 KEY = b"bus"
@@ -57,14 +57,14 @@ class Difference(NamedTuple):
     text: str
 
 
-def lost_topic(settings: BusSettings, name: str, former_id: str, *, exists: bool) -> Difference:
+def lost_topic(settings: KafkaSettings, name: str, former_id: str, *, exists: bool) -> Difference:
     fate = "deleted and made again" if exists else "deleted"
     return Difference(
         name, former_id, f"The topic {settings.topic_prefix}{name} has been {fate}. {_CONSEQUENCES[name]}"
     )
 
 
-def lost_topics(settings: BusSettings, recorded: Mapping[str, str], ids: Mapping[str, str]) -> list[Difference]:
+def lost_topics(settings: KafkaSettings, recorded: Mapping[str, str], ids: Mapping[str, str]) -> list[Difference]:
     """Both are by name without the prefix. A topic that is missing has no id."""
     return [
         lost_topic(settings, name, recorded.get(name, ""), exists=name in ids)

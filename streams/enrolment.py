@@ -18,7 +18,7 @@ from streams.registry.identity import bearer_token
 from streams.registry.tokens import Tokens, bad_signature
 from streams.registry.view import Registry
 from streams.registry.writing import Write
-from streams.settings import BusSettings, SetupError, WorkerSettings
+from streams.settings import BusSettings, KafkaSettings, SetupError
 from streams.topic_specs import Topics
 from streams.topics import Found, Layout, MissingTopicsError
 from streams.worker import entries
@@ -76,7 +76,7 @@ def enrol(settings: BusSettings, registry: Registry, role: str, patience: float 
     return layout
 
 
-def ids_of(settings: BusSettings, found: Mapping[str, Found]) -> dict[str, str]:
+def ids_of(settings: KafkaSettings, found: Mapping[str, Found]) -> dict[str, str]:
     lasting = Topics.of(settings).lasting
     return {name.removeprefix(settings.topic_prefix): found[name].id for name in lasting if name in found}
 
@@ -90,7 +90,7 @@ def _require_confirmation(settings: BusSettings, differences: list[Difference], 
     if not differences or settings.confirm == bus_record.confirmation(differences):
         return
     intake = found.get(Topics.of(settings).intake)
-    if intake is None or [each.name for each in differences] != ["intake"] or not isinstance(settings, WorkerSettings):
+    if intake is None or [each.name for each in differences] != ["intake"]:
         raise bus_record.stop_for(differences)
     if settings.adopt_intake != intake.id:
         raise bus_record.stop_for(differences, f" or SOMGATE_ADOPT_INTAKE={intake.id}")

@@ -63,7 +63,7 @@ class Admin:
 class Reader:
     """A consumer of assigned partitions, for one thread at a time. A new client goes on where the old one was.
 
-    It gives records and ends of partitions. Other errors are logged, or raised as DamagedError,
+    It gives records and ends of partitions. Other errors are logged, or raised as SetupError,
     OffsetGoneError or KafkaException. With `skip_damage`, a damaged batch is logged too.
     """
 
@@ -116,6 +116,8 @@ class Reader:
                 damaged[record.topic(), record.partition()] = record
             elif error.fatal():
                 raise KafkaException(error)
+            elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise SetupError(f"This Kafka user may not read {record.topic()}. `somgate doctor` says what to grant.")
             elif error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise OffsetGoneError(record)
             else:

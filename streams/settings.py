@@ -142,6 +142,7 @@ class BusSettings(KafkaSettings):
     data_dir: Path = Field(Path("somgate-data"), description="This process's own folder.")
     host: str = Field("127.0.0.1", description="The address to listen on.")
     confirm: str | None = Field(None, description="Accepts a lost topic or a new key. The error gives the value.")
+    adopt_intake: str | None = Field(None, description="The id of a recreated intake topic to read from its start.")
 
     @field_validator("signing_key")
     @classmethod
@@ -160,4 +161,3 @@ class WorkerSettings(BusSettings):
     worker_port: int | None = Field(None, ge=0, le=65535, description="Serves /metrics, /healthz and /readyz.")
     id_retention_seconds: float = Field(7 * DAY_MS // 1000, gt=0, description="How long a message id is remembered.")
     session_timeout_seconds: SessionTimeout = DEFAULT_SESSION_SECONDS
-    adopt_intake: str | None = Field(None, description="The id of a recreated intake topic to read from its start.")

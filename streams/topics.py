@@ -111,7 +111,7 @@ def inspect(client: AdminClient, settings: KafkaSettings, *, recreate: bool = Fa
     """One attempt at `ensure`. Raises SetupError or KafkaException."""
     topics = Topics.of(settings)
     found = find(client, topics)
-    if not recreate and set(topics.lasting) - found.keys() and _is_used(client, found):
+    if not recreate and set(topics.lasting) - found.keys() and _is_used(client, topics, found):
         time.sleep(NEWS_SECONDS)
         found = find(client, topics)
         if lost := [name for name in topics.lasting if name not in found]:
@@ -128,7 +128,7 @@ def inspect(client: AdminClient, settings: KafkaSettings, *, recreate: bool = Fa
     configs = {asked.name: {k: v.value for k, v in answer.result().items()} for asked, answer in answers.items()}
     for name, spec in specs.items():
         count = found[name].partitions
-        if spec.exact and count != spec.partitions and (count < spec.partitions or not _is_used(client, found)):
+        if spec.exact and count != spec.partitions and (count < spec.partitions or not _is_used(client, topics, found)):
             raise wrong_partition_count(name, count, spec.partitions)
         _check(client, settings, name, spec, configs[name])
     return Layout(topics, partitions, int(configs[topics.changelog]["delete.retention.ms"]), found)
@@ -142,10 +142,9 @@ def wrong_partition_count(name: str, count: int, wanted: int) -> SetupError:
     )
 
 
-def _is_used(client: AdminClient, found: Mapping[str, Found]) -> bool:
-    asked = {
-        TopicPartition(name, p): OffsetSpec.latest() for name, each in found.items() for p in range(each.partitions)
-    }
+def _is_used(client: AdminClient, topics: Topics, found: Mapping[str, Found]) -> bool:
+    lasting = {name: range(found[name].partitions) for name in topics.lasting if name in found}
+    asked = {TopicPartition(name, each): OffsetSpec.latest() for name in lasting for each in lasting[name]}
     return bool(asked) and any(end.result().offset for end in client.list_offsets(asked, request_timeout=5).values())
 
 

@@ -9,6 +9,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from somgate.doctor import topic_checks
 from somgate.doctor.cluster import PATIENCE, Cluster, DoctorSettings, StoppedError
 from somgate.doctor.group_trial import group
+from somgate.doctor.record_check import record
 from somgate.doctor.transaction_trial import transaction, transaction_timeout
 from streams import broker_requests
 from streams.broker_release import release_findings
@@ -47,6 +48,7 @@ CHECKS: list[tuple[Check, tuple[str, ...]]] = [
     (topic_checks.rights, ("rights",)),
     (topic_checks.existence, ("topics",)),
     (topic_checks.settings_needed, ("topic settings",)),
+    (record, ("bus record",)),
     (topic_checks.durability, ("durability",)),
     (topic_checks.replicas_in_sync, ("replicas in sync",)),
     (topic_checks.codec, ("codec",)),

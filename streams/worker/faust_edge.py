@@ -165,7 +165,8 @@ class Group:
     def open_flow(self) -> None:
         """What Faust does at the end of its own recovery, less starting its fetcher."""
         self._app.flow_control.resume()
-        self._app.on_rebalance_end()
+        if self._app.rebalancing:  # a take-over can also follow a change of topics
+            self._app.on_rebalance_end()
 
     async def deliver(self, partition: int, content: Any) -> None:
         """Send one event to the intake topic's agent. `content_of` gives `content` back."""

@@ -10,7 +10,7 @@ _INTRODUCTION = """# Settings
 
 Settings are environment variables, and an empty one counts as unset. `somgate up` passes them on to its children. A
 wrong value ends the process at start with status 2. `somgate publish` also reads `SOMGATE_URL`, `SOMGATE_CLIENT_ID` and
-`SOMGATE_CLIENT_SECRET`.
+`SOMGATE_CLIENT_SECRET`, and `somgate up` reads [`SOMGATE_MAVEN_MIRROR`](commands.md#the-kafka-download).
 
 Give every process of a bus the same topic prefix, message size, environment, schema pack and signing keys.
 

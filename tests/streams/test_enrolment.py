@@ -1,5 +1,6 @@
 """What a process checks against the bus's record before it joins."""
 
+import json
 import re
 import secrets
 from contextlib import closing
@@ -113,3 +114,14 @@ def test_a_stranger_judges_nothing_of_a_backlog(known, tmp_path):
     join(known, OLD, NEW)
     join(known, NEW, OLD)
     assert "fingerprints" in worker.complaint()
+
+
+def test_doctor_compares_the_topics_and_any_key_that_it_is_given(known):
+    def finding(**settings):
+        done = somgate("doctor", "--json", **settings_of(known), **settings)
+        return next(each for each in json.loads(done.stdout)["findings"] if each["check"] == "bus record")
+
+    assert finding(signing_key=OLD)["status"] == "ok"
+    known.delete_topics(known.topics.refused)
+    failed = finding(signing_key=NEW)
+    assert (failed["status"], confirmation(failed["advice"])) == ("failed", confirmation(refusal(known, NEW)))
