@@ -99,6 +99,7 @@ def record(
     context: Context, request: web.Request, refused: Refused, body: bytes | None, connection: Connection | None
 ) -> None:
     if context.connected:
-        who = (connection.workspace, connection.client_id) if connection else (None, None)
+        workspace, producer = (connection.workspace, connection.client_id) if connection else (None, None)
         traceparent, tracestate = trace_of(request)
-        context.refusals.record(refused, Arrival("http", now_ms(), None, traceparent, *who, tracestate), body)
+        arrival = Arrival("http", now_ms(), None, traceparent, workspace, producer, tracestate)
+        context.refusals.record(refused, arrival, body)
