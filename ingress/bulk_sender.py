@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain, count, zip_longest
+from itertools import chain, zip_longest
 
 import msgspec
 from aiohttp import web
@@ -26,7 +26,6 @@ CHUNK_BYTES = 1 << 20
 CHUNKS_IN_FLIGHT = 3
 
 _windows: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CHUNKS_IN_FLIGHT))
-_numbers = count(1)
 _UNSENT = refuse("bus.overloaded", "The bus fell behind, so this event was not sent.")
 _BEHIND = "An earlier event of this story in the bulk failed so, and this one was not sent."
 
@@ -46,9 +45,9 @@ class BulkSender:
         self._connection = connection
         self._window = _windows[connection.workspace]
         self._trace = trace_of(request)
-        self._number = next(_numbers)
         self._replies: dict[int, Reply] = {}  # by place in the request
         self._awaited: dict[int, _Sent] = {}
+        self._last: dict[bytes | None, tuple[int, int]] = {}  # by key: the place and ticket of the last one sent
         self._failed: dict[bytes | None, Refused] = {}  # by key: what the story's later events get
         self._stalled = False  # after a 503, more would only add to the bus's trouble
 
@@ -102,14 +101,20 @@ class BulkSender:
 
     def _send_chunk(self, events: list[_Event]) -> list[_Sent]:
         who, (traceparent, tracestate) = (self._connection.workspace, self._connection.client_id), self._trace
-        ask = partial(self._context.bus.ask, Kind.PUBLISH, *who, tracestate=tracestate, bulk=self._number)
+        bus = self._context.bus
+        ask = partial(bus.ask, Kind.PUBLISH, *who, tracestate=tracestate)
         sent = []
         for event in events:
             place, body, key, home = event
             if self._stalled or key in self._failed:
                 self._turn_away(place, body, self._failed.get(key, _UNSENT))
                 continue
-            answer = ask(bytes(body), key, traceparent, partition=home)
+            before, ticket = self._last.get(key, (-1, 0))
+            answer = ask(
+                bytes(body), key, traceparent, partition=home, follows=ticket if before in self._awaited else 0
+            )
+            if key is not None:
+                self._last[key] = place, bus.last_ticket
             self._awaited[place] = event, answer
             sent.append((event, answer))
             if answer.done():

@@ -74,7 +74,7 @@ class Bus:
         self._loop = loop
         self._notary = Notary(settings.keys, settings.environment)
         self._lanes = {least: _Lane(settings, self._intake, linger) for least, linger in _GATHER_MS.items()}
-        self._ticket = 0
+        self.last_ticket = 0
         self._last_single = float("-inf")
         self._waiting: dict[int, _Waiting] = {}  # oldest first
         self._closing = False
@@ -111,23 +111,23 @@ class Bus:
         *,
         tracestate: str | None = None,
         partition: int | None = None,
-        bulk: int = 0,
+        follows: int | None = None,
     ) -> asyncio.Future[Reply]:
-        """Always resolves within the wait, with a 503 at worst. Messages with one `bulk` number keep their order."""
-        self._ticket = ticket = self._ticket + 1
-        lane = self._lane_for(_BULK_FROM if bulk else len(self._waiting))
+        """Always resolves within the wait, with a 503 at worst. Those with `follows` keep their order."""
+        self.last_ticket = ticket = self.last_ticket + 1
+        lane = self._lane_for(_BULK_FROM if follows is not None else len(self._waiting))
         deadline = time.monotonic() + self._settings.verdict_wait_seconds
         waiting = _Waiting(self._loop.create_future(), deadline, ticket, lane.sender, now_ms())
         if self.room <= 0:
             waiting.fail("bus.overloaded", f"{len(self._waiting):,} messages are waiting for verdicts already.")
             return waiting.future
-        if kind is Kind.PUBLISH and not bulk:
+        if kind is Kind.PUBLISH and follows is None:
             self._last_single = time.monotonic()
         if partition is None:
             partition = ticket % self.partitions if key is None else partition_of(key, self.partitions)
         caller = workspace, producer, traceparent, self._reply_to, ticket
         attestation = Attestation(
-            kind, partition, lane.name, ticket, waiting.signed_at, *caller, tracestate=tracestate, bulk=bulk
+            kind, partition, lane.name, ticket, waiting.signed_at, *caller, tracestate=tracestate, follows=follows
         )
         headers = [(HEADER, self._notary.sign(attestation, body))]
         try:

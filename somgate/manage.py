@@ -1,8 +1,6 @@
 """`somgate workspace …` and `somgate connection …`. They write to Kafka, and need no ingress."""
 
 import json
-import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from somgate.display import printable
-from somgate.target import AsJson, DataDir, KafkaOption, explained_setup, fail, kafka_settings
+from somgate.target import AsJson, DataDir, KafkaOption, command_user, fail, open_registry
 
 if TYPE_CHECKING:
     from streams.registry.changes import Changes
@@ -35,18 +33,9 @@ Rate = Annotated[str | None, typer.Option("--rate-limit", help="Requests a secon
 @contextmanager
 def _changes(data_dir: Path | None, kafka: str | None) -> Iterator["Changes"]:
     from streams.registry.changes import Changes
-    from streams.registry.view import Registry
-    from streams.topics import ensure
 
-    settings = kafka_settings(data_dir, kafka)
-    with explained_setup():
-        ensure(settings, patience=10)
-    registry = Registry(settings)
-    try:
-        registry.start()
-        yield Changes(registry, f"{os.environ.get('USER') or os.getuid()}@{socket.gethostname()} (command line)")
-    finally:
-        registry.close()
+    with open_registry(data_dir, kafka) as registry:
+        yield Changes(registry, command_user())
 
 
 def _text(value: Any) -> str:

@@ -45,7 +45,7 @@ class Attestation(msgspec.Struct, array_like=True, gc=False):
     request_id: bytes | None = None
     origin: tuple[str, int] | None = None  # a forward's first intake position and append time
     tracestate: str | None = None
-    bulk: int = 0  # the sender's number for the bulk request that it is part of
+    follows: int | None = None  # in a bulk: the serial of its story's last event, or 0 if that has had its verdict
 
     @property
     def via(self) -> Literal["http", "kafka"]:

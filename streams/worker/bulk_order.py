@@ -3,23 +3,35 @@
 from streams.attestation import Attestation
 from streams.gateway.verdict import Duplicate, Refused, Verdict, refuse
 
-_REMEMBERED = 20_000  # stories, far more than the ingresses have in flight
+_REMEMBERED = 50_000  # events, far more than the ingresses have in flight
+_UNSEEN = refuse(
+    "bus.publish_failed",
+    "An earlier event of this story in the bulk may not have arrived, and this one must not overtake it.",
+)
 
 
 class BulkOrder:
-    """The ingress cannot do this alone: it sends the later events before it has the earlier verdict."""
+    """The ingress cannot do this alone: it sends the later events before it has the earlier verdict.
+
+    It is not stored, so after a take-over some events are sent again without need.
+    """
 
     def __init__(self) -> None:
-        self._failed: dict[tuple[str, int, bytes], Refused] = {}  # oldest first
+        # By sender and serial: what an event that follows that one gets, if not its own verdict.
+        self._recent: dict[tuple[str, int], Refused | None] = {}
+        self._older: dict[tuple[str, int], Refused | None] = {}
 
-    def keep(self, attested: Attestation, key: bytes, verdict: Verdict) -> Verdict:
+    def keep(self, attested: Attestation, verdict: Verdict) -> Verdict:
         """The verdict that the event gets in place of its own, or its own."""
-        story = attested.sender, attested.bulk, key
-        if isinstance(verdict, Refused) and verdict.retry_after:
-            if len(self._failed) >= _REMEMBERED:
-                del self._failed[next(iter(self._failed))]
-            self._failed[story] = verdict
-        elif (earlier := self._failed.get(story)) and not isinstance(verdict, Duplicate):
+        held = None
+        if attested.follows:
+            earlier = attested.sender, attested.follows
+            held = self._recent[earlier] if earlier in self._recent else self._older.get(earlier, _UNSEEN)
+        for_later = held
+        if held is None and isinstance(verdict, Refused) and verdict.retry_after:
             what = "An earlier event of this story in the bulk failed so, and this one must not overtake it."
-            return refuse(earlier.rule, what, earlier.retry_after or 1)
-        return verdict
+            for_later = refuse(verdict.rule, what, verdict.retry_after)
+        if len(self._recent) >= _REMEMBERED // 2:
+            self._older, self._recent = self._recent, {}
+        self._recent[attested.sender, attested.serial] = for_later
+        return verdict if held is None or isinstance(verdict, Duplicate) else held

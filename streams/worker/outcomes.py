@@ -124,11 +124,11 @@ class Outcomes:
                 verdict = decide(message, self._ledger, request.arrival.received_at)
             except Exception as error:  # no input may stop a partition
                 verdict = internal_error(request, error)
-            if attested is not None and attested.bulk:
-                verdict = self._bulks.keep(attested, key, verdict)
         else:
             assert message is not None
             verdict = message.refused
+        if attested is not None and attested.follows is not None:
+            verdict = self._bulks.keep(attested, verdict)
 
         if attested is not None and attested.kind is not Kind.PUBLISH:
             self._reply(attested, reply_of(attested.ticket, verdict, dry_run=True))
