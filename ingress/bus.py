@@ -186,7 +186,7 @@ class Bus:
         try:
             for lane in self._lanes.values():
                 lane.sender.poll()
-        except KafkaException as error:
+        except Exception as error:  # beside a delivery report, the client turns a fatal error into a SystemError
             exit_now("The intake producer cannot go on", error)
         now, overdue = time.monotonic(), []
         for waiting in self._waiting.values():

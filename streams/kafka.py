@@ -137,7 +137,10 @@ def offsets(
             left = max(0.1, deadline - time.monotonic())
             with admin.asking() as client:
                 answers = client.list_offsets(asked, isolation_level=level, request_timeout=min(left, 5))
-                return {place.partition: answer.result().offset for place, answer in answers.items()}
+                found = {place.partition: answer.result().offset for place, answer in answers.items()}
+                if min(found.values()) < 0:  # how librdkafka reports one broker's time-out among several
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"a leader of {topic} did not answer"))
+                return found
         except KafkaException:  # a leader may be moving, and admin calls are not retried for us
             if time.monotonic() + 0.1 > deadline:
                 raise

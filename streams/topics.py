@@ -145,7 +145,10 @@ def wrong_partition_count(name: str, count: int, wanted: int) -> SetupError:
 def _is_used(client: AdminClient, topics: Topics, found: Mapping[str, Found]) -> bool:
     lasting = {name: range(found[name].partitions) for name in topics.lasting if name in found}
     asked = {TopicPartition(name, each): OffsetSpec.latest() for name in lasting for each in lasting[name]}
-    return bool(asked) and any(end.result().offset for end in client.list_offsets(asked, request_timeout=5).values())
+    ends = [end.result().offset for end in client.list_offsets(asked, request_timeout=5).values()] if asked else []
+    if min(ends, default=0) < 0 and max(ends) <= 0:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "a partition's leader did not answer"))
+    return any(ends)
 
 
 def _create(client: AdminClient, settings: KafkaSettings, specs: dict[str, Spec]) -> None:

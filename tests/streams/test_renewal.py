@@ -1,7 +1,10 @@
 """Clients that lose touch with a real broker."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+
+import pytest
 
 from streams import kafka, topics
 from streams.kafka import KafkaException, TopicPartition
@@ -69,3 +72,16 @@ def test_clients_that_forgot_all_brokers_go_on_where_they_were(nodes):
         assert (third := write(sender)) > second
         assert offsets_read(reader, third - first) == list(range(first + 1, third + 1))
         assert start.result() == {0: 0}
+
+
+def test_an_offset_that_a_silent_broker_left_unanswered_is_never_returned(nodes):
+    first, second = nodes("broker,controller", {"broker.session.timeout.ms": "60000"}), nodes("broker")
+    first.start()
+    second.start()
+    first.wait()
+    settings = KafkaSettings(kafka=first.address, partitions=2, replication=2)
+    topic, admin = topics.ensure(settings).topics.intake, kafka.admin(settings)
+    assert kafka.offsets(admin, topic, [0, 1]) == {0: 0, 1: 0}
+    second.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(KafkaException):
+        kafka.offsets(admin, topic, [0, 1], timeout=1)
