@@ -225,6 +225,8 @@ class Replay:
         """State that was never committed, or was forgotten, shows as a refusal without grounds."""
         if body in self._published:
             yield "table", f"a resend was refused with {rule}"
+        elif rule == "bus.publish_failed":  # held behind an earlier event of its bulk, and sent again
+            return
         elif rule == "message_id.reused":
             if self._holders.get(id_of(body), body) == body:
                 yield "table", "its id was called reused, and no other message has it"
