@@ -42,7 +42,13 @@ def audit(
     show: Annotated[str | None, typer.Option(metavar="ID", help="Print one refusal with its original body.")] = None,
     actions: Annotated[bool, typer.Option("--actions", help="List admins' actions instead.")] = False,
     workspace: Annotated[str | None, typer.Option(help="By default the token's, or the local bus's.")] = None,
-    no_workspace: Annotated[bool, typer.Option("--no-workspace", help="Those of unidentified callers.")] = False,
+    no_workspace: Annotated[
+        bool,
+        typer.Option(
+            "--no-workspace",
+            help="Those of no workspace: unidentified callers' refusals, or with --actions the bus's own events.",
+        ),
+    ] = False,
     url: Annotated[str | None, typer.Option(envvar="SOMGATE_URL", help="The ingress's base URL.")] = None,
     client_id: Annotated[str | None, typer.Option(envvar="SOMGATE_CLIENT_ID", help="An auditor's or admin's.")] = None,
     client_secret: Annotated[str | None, typer.Option(envvar="SOMGATE_CLIENT_SECRET")] = None,
@@ -67,6 +73,8 @@ def audit(
     if not (admin_token or (client_id and client_secret)):
         fail("--url needs --admin-token, or --client-id and --client-secret.")
     client = AuditClient(url, admin_token, client_id, client_secret)
+    if actions and not no_workspace:
+        print("Lost records and other events of the whole bus are listed with --no-workspace.", file=sys.stderr)
     client.enter(None if no_workspace else workspace or client.own_workspace())
 
     with suppress(KeyboardInterrupt):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ingress.settings import IngressSettings
 from somgate import processes
@@ -89,7 +89,7 @@ class LocalBus:
         self._kafka = None
         if kafka is None:
             self.kept["kafka_port"] = processes.free_port(self.kept.get("kafka_port", 0))
-            node = LocalKafka(self._folder / "kafka", self.kept["kafka_port"])
+            node = self._node = LocalKafka(self._folder / "kafka", self.kept["kafka_port"])
             self._kafka, kafka = _Child("kafka", node.log, node.start), node.address
         self._write("secrets.json", self.kept)
         self._values: dict[str, Any] = {
@@ -125,6 +125,17 @@ class LocalBus:
         log = self._folder / "logs" / f"{name}.log"
         # -P: a folder named "streams" or "schemas" where the user stands must not shadow ours.
         return _Child(name, log, partial(processes.spawn, [sys.executable, "-P", "-m", "somgate", role], log, env))
+
+    def run_only_kafka(self) -> NoReturn:
+        """Until interrupted. No `connection.json` is written, because no publish would succeed."""
+        assert self._kafka
+        self._children = [self._kafka]
+        self._kafka.start()
+        self._node.wait()
+        print(f"Only Kafka is running. Ctrl-C stops it. Give commands: --kafka {self.settings.kafka}", flush=True)
+        while True:
+            self._check_children()
+            time.sleep(0.1)
 
     def start(self) -> None:
         """Returns once a publish would succeed. Raises StartError."""

@@ -64,6 +64,7 @@ def restored(
         print(json.dumps({"restored_at": restored_at, "loaded": loaded, "suspended": suspended}))
         return
     print(f"Accepted records now have the header restored_at: {restored_at}")
+    print("Any worker or ingress that is running ends now, to be started again.")
     if saved:
         print(f"Changed {loaded:,} workspaces and connections to what {file} holds.")
     else:

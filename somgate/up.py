@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from somgate.target import DEFAULT_DATA_DIR, explained_setup
+from somgate.target import DEFAULT_DATA_DIR, explained_setup, fail
 
 
 def up(
@@ -15,12 +15,19 @@ def up(
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this cluster, and start none.")] = None,
     workers: Annotated[int, typer.Option(min=1, max=64)] = 1,
     demo: Annotated[bool, typer.Option("--demo", help="Play a story through the bus, then keep serving.")] = False,
+    kafka_only: Annotated[
+        bool, typer.Option("--kafka-only", help="Run only the folder's own Kafka, as a restore or a repair needs.")
+    ] = False,
 ) -> None:
     """Run the whole bus on loopback until interrupted."""
     from somgate.local_bus import LocalBus, stop_on_signals
 
+    if kafka_only and (kafka or demo):
+        fail("--kafka-only goes with neither --kafka nor --demo.")
     stop_on_signals()
     with explained_setup(), suppress(KeyboardInterrupt), closing(LocalBus(data_dir, port, kafka, workers)) as bus:
+        if kafka_only:
+            bus.run_only_kafka()
         bus.start()
         if demo:
             from somgate.demo import play

@@ -80,7 +80,8 @@ def foreign_keys(settings: BusSettings, record: BusRecord, *, starting: bool) ->
         text = (
             f"This process signs with the key {mine[0]} and accepts {', '.join(mine)}, but the bus signs with "
             f"{record.keys[0]} and accepts {', '.join(record.keys)} (these are fingerprints). Give it the bus's "
-            "SOMGATE_SIGNING_KEY, or follow 'Rotating the signing key' in docs/security.md. Going on with this key "
+            "SOMGATE_SIGNING_KEY (`somgate up` keeps it in secrets.json), or start a bus of its own under another "
+            "SOMGATE_TOPIC_PREFIX, or follow 'Rotating the signing key' in docs/security.md. Going on with this key "
             "stops the processes that lack it, and refuses every token and waiting record of a key that is left out."
         )
         found.append(Difference("keys", record.keys[0] + mine[0], text))

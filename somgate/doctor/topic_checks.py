@@ -106,7 +106,8 @@ def settings_needed(cluster: Cluster) -> Iterator[Finding]:
         for setting, value in wrong.items():
             what = f"{name} has {setting}={topic.config.get(setting)}, and needs {value}."
             command = alter_command(settings, name, setting, value)
-            findings.append(Finding(check, Status.FAILED, what, f"Change {setting}.", (command,)))
+            by_itself = " A role does so at its start, if it may." if setting == "max.message.bytes" else ""
+            findings.append(Finding(check, Status.FAILED, what, f"Change {setting}.{by_itself}", (command,)))
         if spec.exact and topic.partitions > spec.partitions:
             what = f"{name} has {topic.partitions} partitions, and the bus uses {spec.partitions}."
             advice = (

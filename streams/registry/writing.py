@@ -1,5 +1,6 @@
 """One change to the registry, in a transaction with its record on the admin topic."""
 
+import logging
 import random
 import threading
 import time
@@ -19,6 +20,9 @@ from streams.topic_specs import Topics
 
 _PATIENCE = 10
 _one_writer = threading.Lock()
+# Being fenced is usual here, and librdkafka logs it as critical. `commit` logs each failure itself.
+_unheard = logging.getLogger("librdkafka.registry")
+_unheard.disabled = True
 
 
 class Write(NamedTuple):
@@ -54,7 +58,7 @@ def commit(registry: Registry, who: str, make: Callable[[int], Write | None]) ->
 def _attempt(registry: Registry, who: str, make: Callable[[int], Write | None]) -> int:
     """The registry offset after the change."""
     topics, ends = Topics.of(registry.settings), [0]
-    producer: Any = kafka.transactional(registry.settings, topics.registry)
+    producer: Any = kafka.transactional(registry.settings, topics.registry, {"logger": _unheard})
     registry.catch_up(3)
     if (write := make(now := now_ms())) is None:
         return 0

@@ -134,7 +134,7 @@ class Worker:
             metrics.TAKEOVERS.inc()
             log.info("Judging", extra=fields(partitions=partitions, generation=generation))
             if tenure := self._tenure:
-                await tenure.pump(lambda fetch: self._group.deliver(min(fetch), (tenure, fetch)))
+                await tenure.pump(lambda fetch: self._group.deliver(partitions[0], (tenure, fetch)))
         except SupersededError:
             pass
         except Exception as error:

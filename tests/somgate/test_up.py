@@ -158,3 +158,13 @@ def test_wrong_settings_stop_it_before_anything_starts(tmp_path):
     done = somgate("up", "--data-dir", tmp_path, "--port", 0, signing_key="short")
     assert (done.returncode, "SOMGATE_SIGNING_KEY" in done.stderr) == (2, True)
     assert not (tmp_path / "kafka").exists()
+
+
+def test_kafka_alone_serves_the_commands_and_promises_no_publish(tmp_path):
+    log = tmp_path / "output"
+    with running([*SOMGATE, "up", "--kafka-only", "--port", 0, "--data-dir", tmp_path / "bus"], log) as process:
+        address = until(lambda: re.search(r"--kafka (\S+)\n", log.read_text()), "Kafka", 120)[1]
+        assert somgate("workspace", "create", "news", "--kafka", address).returncode == 0
+        assert len(psutil.Process(process.pid).children()) == 1
+        assert not (tmp_path / "bus" / "connection.json").exists()
+    assert process.returncode == 0
