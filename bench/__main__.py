@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from bench import contenders, drain, http_rate, index_queries, inflating, large_state, latency, overload, parts, report
 from bench.rig import Rig, Series
 from bench.targets import Results
-from somgate.local_kafka import LocalKafka
+from somgate.local.kafka_node import LocalKafka
 
 RESULTS = contenders.BUILT / "results.json"
 

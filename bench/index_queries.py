@@ -18,12 +18,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ingress.portal.index import database, refusals, stories
-from ingress.portal.index.entries import Entry, entry_of
-from ingress.portal.index.places import Topic, place_of
-from ingress.portal.index.writer import Writer
-from ingress.portal.paging import Paged
-from ingress.portal.shapes import RefusalFilter, RefusalQuery, StorySearch, TimelineQuery
+from somgate.portal.index import database, refusals, stories
+from somgate.portal.index.entries import Entry, entry_of
+from somgate.portal.index.places import Topic, place_of
+from somgate.portal.index.writer import Writer
+from somgate.portal.paging import Paged
+from somgate.portal.shapes import RefusalFilter, RefusalQuery, StorySearch, TimelineQuery
 from streams import records
 from streams.clock import iso
 from streams.gateway import catalogue, samples

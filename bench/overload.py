@@ -20,7 +20,7 @@ from uuid import uuid4
 import psutil
 import uvloop
 
-from somgate.local_kafka import LocalKafka
+from somgate.local.kafka_node import LocalKafka
 from tests.harness import Bus, Client
 from tests.messages import padded, snapshot
 

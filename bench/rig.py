@@ -13,7 +13,7 @@ import msgspec
 import psutil
 
 from bench import workload
-from somgate import topic_reader
+from somgate.commands import topic_reader
 from somgate.processes import Process
 from streams import bus_record, kafka, topics
 from streams.clock import now_ms

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from typing import Protocol
 
 import uvloop
 from aiohttp import web
@@ -9,11 +11,10 @@ from aiohttp.http import HttpProcessingError
 
 from ingress import bulk, health, oauth, publish, stories
 from ingress.context import CONTEXT, Context
-from ingress.door import door
-from ingress.listener import Listener
-from ingress.portal.mount import mount, start_indexing
+from ingress.guards.listener import Listener
+from ingress.guards.middleware import guard
+from ingress.guards.shedding import Shedder
 from ingress.settings import IngressSettings
-from ingress.shedding import Shedder
 from streams import logs, runtime
 from streams.gateway.verdict import RefusalError
 from streams.kafka import KafkaException
@@ -22,21 +23,30 @@ from streams.settings import SetupError
 from streams.topics import UnreachableError
 
 
-def make_app(context: Context) -> web.Application:
-    app = web.Application(middlewares=[door])
+class Extension(Protocol):
+    """More routes on the same port, such as the portal's."""
+
+    def mount(self, app: web.Application, settings: IngressSettings, /) -> None: ...
+
+    def connected(self, app: web.Application, /) -> None: ...
+
+
+def make_app(context: Context, extensions: Sequence[Extension] = ()) -> web.Application:
+    app = web.Application(middlewares=[guard])
     app[CONTEXT] = context
     app[health.READINESS] = health.Readiness()
     for module in (publish, bulk, stories, oauth, health):
         app.add_routes(module.routes)
-    mount(app, context.settings)
+    for extension in extensions:  # last: the router tries routes in order, and a publish should be found first
+        extension.mount(app, context.settings)
     return app
 
 
-def run(settings: IngressSettings) -> None:
+def run(settings: IngressSettings, *extensions: Extension) -> None:
     """Raises SetupError."""
     logs.configure(settings.log_level)
     logging.getLogger("aiohttp.server").addFilter(_not_about_a_client)
-    uvloop.run(_serve(settings))
+    uvloop.run(_serve(settings, extensions))
 
 
 def _not_about_a_client(record: logging.LogRecord) -> bool:
@@ -44,9 +54,9 @@ def _not_about_a_client(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], (HttpProcessingError, ConnectionError)))
 
 
-async def _serve(settings: IngressSettings) -> None:
+async def _serve(settings: IngressSettings, extensions: Sequence[Extension]) -> None:
     context, stop = Context(settings), runtime.stop_signal()
-    runner = web.AppRunner(make_app(context), shutdown_timeout=settings.verdict_wait_seconds + 1)
+    runner = web.AppRunner(make_app(context, extensions), shutdown_timeout=settings.verdict_wait_seconds + 1)
     await runner.setup()
     try:
         try:
@@ -58,8 +68,8 @@ async def _serve(settings: IngressSettings) -> None:
                 await asyncio.to_thread(context.connect, asyncio.get_running_loop())
             except (UnreachableError, KafkaException, RefusalError) as error:
                 log.warning("Waiting for Kafka", extra=fields(cause=str(error)))
-        if not stop.is_set():
-            start_indexing(runner.app)
+        for extension in extensions if context.connected else ():
+            extension.connected(runner.app)
         runtime.tune()
         log.info("Serving", extra=fields(addresses=runner.addresses))
         await stop.wait()

@@ -8,7 +8,7 @@ from aiohttp import web
 from ingress import access
 from ingress.bulk_sender import BulkSender
 from ingress.context import CONTEXT, SMALL_BODY, Context
-from ingress.limits import Lease
+from ingress.guards.limits import Lease
 from ingress.publish import count, turn_away
 from streams.gateway import document
 from streams.gateway.verdict import RefusalError, refusal
@@ -67,7 +67,7 @@ def _split_and_charge(context: Context, request: web.Request, connection: Connec
         context.spend_rate(connection)
         raise
     address, rate = context.client_address(request), context.settings.address_rate_limit
-    context.rates.refund(address, rate)  # the door's charge, so that a full bucket is full
+    context.rates.refund(address, rate)  # the middleware's charge, so that a full bucket is full
     context.rates.spend(address, rate, len(events))
     try:
         context.spend_rate(connection, len(events))

@@ -11,7 +11,7 @@ import msgspec
 from ingress import metrics
 from ingress.settings import IngressSettings
 from streams import clock, kafka
-from streams.attestation import HEADER, Attestation, Kind, Notary, ReplyTo
+from streams.attestation import HEADER, Attestation, Attester, Kind, ReplyTo
 from streams.clock import now_ms
 from streams.gateway.verdict import refuse
 from streams.kafka import KafkaException, Sender, TopicPartition, partition_of
@@ -72,7 +72,7 @@ class Bus:
         self._settings = settings
         self._intake = layout.topics.intake
         self._loop = loop
-        self._notary = Notary(settings.keys, settings.environment)
+        self._attester = Attester(settings.keys, settings.environment)
         self._lanes = {least: _Lane(settings, self._intake, linger) for least, linger in _GATHER_MS.items()}
         self.last_ticket = 0
         self._last_single = float("-inf")
@@ -129,7 +129,7 @@ class Bus:
         attestation = Attestation(
             kind, partition, lane.name, ticket, waiting.signed_at, *caller, tracestate=tracestate, follows=follows
         )
-        headers = [(HEADER, self._notary.sign(attestation, body))]
+        headers = [(HEADER, self._attester.sign(attestation, body))]
         try:
             lane.sender.client.produce(self._intake, body, key, partition, waiting.delivered, headers=headers)
         except (BufferError, KafkaException) as error:

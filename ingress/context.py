@@ -7,10 +7,10 @@ import msgspec
 from aiohttp import web
 
 from ingress import metrics
-from ingress.bodies import Bodies
 from ingress.bus import Bus
-from ingress.firewall import Firewall, rate_group
-from ingress.limits import Budget, Lease, RateLimiter
+from ingress.guards.bodies import Bodies
+from ingress.guards.firewall import Firewall, rate_group
+from ingress.guards.limits import Budget, Lease, RateLimiter
 from ingress.refusals import RefusalLog
 from ingress.settings import IngressSettings
 from streams.clock import now_ms

@@ -13,7 +13,7 @@ from ingress.responses import json_response
 from streams.clock import now_ms
 from streams.gateway.document import strip_bom
 from streams.gateway.verdict import Refused, refusal
-from streams.registry.changes import Changes, answers_challenge
+from streams.registry.editor import RegistryEditor, answers_challenge
 from streams.registry.model import Connection, hash_secret
 from streams.registry.tokens import LIFETIME_SECONDS, SCOPE
 
@@ -137,5 +137,5 @@ async def verify_principal(request: web.Request) -> web.Response:
     await registry.refresh()
     if not answers_challenge(registry.connections[connection.client_id], code, now_ms()):
         raise refusal("principal.not_verified", "The challenge is wrong, used or expired.")
-    verified = await asyncio.to_thread(Changes(registry, claims.subject).verify, connection.client_id, code)
+    verified = await asyncio.to_thread(RegistryEditor(registry, claims.subject).verify, connection.client_id, code)
     return json_response(verified.public())

@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 
 from ingress import access, metrics
-from ingress.bodies import TooLargeError
 from ingress.context import CONTEXT, Context
-from ingress.limits import Lease
+from ingress.guards.bodies import TooLargeError
+from ingress.guards.limits import Lease
 from ingress.responses import refused_response, reply_response
 from streams.attestation import Kind
 from streams.clock import now_ms

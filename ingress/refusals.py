@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ingress import metrics
-from ingress.limits import RateLimiter
+from ingress.guards.limits import RateLimiter
 from streams import kafka
 from streams.gateway.stages import Labels, labels_of
 from streams.gateway.verdict import Refused

@@ -5,9 +5,9 @@ import sys
 import typer
 
 from schemas import PackError
-from somgate import audit, check, explain, manage, publish, recovery, roles, tail, up
+from somgate.commands import audit, check, explain, manage, publish, recovery, roles, tail, up
+from somgate.commands.doctor.command import doctor
 from somgate.display import printable
-from somgate.doctor.command import doctor
 from somgate.processes import StartError
 from streams.gateway.rules import rule_for
 from streams.gateway.verdict import RefusalError

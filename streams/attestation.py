@@ -63,7 +63,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Attestation).decode
 
 
-class Notary:
+class Attester:
     def __init__(self, keys: list[bytes], environment: str) -> None:
         context = "somgate intake attestation 1"
         self._keys = [blake3(key + b"\0" + environment.encode(), derive_key_context=context).digest() for key in keys]

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from streams import bus_record, kafka, topics
-from streams.attestation import HEADER, Notary
+from streams.attestation import HEADER, Attester
 from streams.bus_record import BusRecord, Difference
 from streams.gateway.verdict import RefusalError
 from streams.kafka import Admin
@@ -152,7 +152,7 @@ def _differences_of_unrecorded(settings: BusSettings, admin: Admin, found: Mappi
 
 
 def _signed_by_another_key(settings: BusSettings, admin: Admin, partitions: int) -> bool:
-    notary, tokens, signed = Notary(settings.keys, settings.environment), Tokens(settings), False
+    attester, tokens, signed = Attester(settings.keys, settings.environment), Tokens(settings), False
     for partition in range(partitions):
         topic = Topics.of(settings).intake
         for record in kafka.last_records(settings, admin, topic, partition, _LAST_SIGNED, batch_by_batch=True):
@@ -160,7 +160,7 @@ def _signed_by_another_key(settings: BusSettings, admin: Admin, partitions: int)
             try:
                 if HEADER not in headers:
                     tokens.read(bearer_token(headers.get("authorization")))
-                elif not notary.verify(headers[HEADER] or b"", record.value() or b""):
+                elif not attester.verify(headers[HEADER] or b"", record.value() or b""):
                     raise bad_signature()
             except RefusalError as error:
                 signed |= error.refused.error == "INVALID_SIGNATURE"

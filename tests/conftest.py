@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from somgate.local_kafka import LocalKafka
+from somgate.local.kafka_node import LocalKafka
 from tests.harness import Bus
 
 

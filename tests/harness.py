@@ -16,12 +16,13 @@ from uuid import uuid4
 import confluent_kafka
 import requests
 
-from somgate import processes, topic_reader
-from somgate.local_bus import last_complaint
+from somgate import processes
+from somgate.commands import topic_reader
+from somgate.local.bus import last_complaint
 from streams import kafka, topics
 from streams.clock import now_ms
 from streams.logs import EXIT_SETUP
-from streams.registry.changes import Changes
+from streams.registry.editor import RegistryEditor
 from streams.registry.tokens import Tokens
 from streams.registry.view import Registry
 from streams.settings import BusSettings
@@ -123,7 +124,7 @@ class Bus:
         self.topics = self.layout.topics
         self.registry = Registry(self.settings)
         self.registry.start()
-        self.changes = Changes(self.registry, "tests")
+        self.changes = RegistryEditor(self.registry, "tests")
         self.workers, self.ingresses = [], []
 
     def add_worker(self, **settings):

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from ingress.settings import IngressSettings
-from somgate.kafka_distribution import KAFKA_VERSION
+from somgate.local.kafka_distribution import KAFKA_VERSION
 from streams.settings import WorkerSettings
 from tests.harness import SOMGATE, Role, until
 from tests.messages import snapshot

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from somgate.local_kafka import LocalKafka
+from somgate.local.kafka_node import LocalKafka
 from tests.chaos.cluster import rebuilds
 from tests.harness import Bus, headers
 from tests.messages import rules, snapshot

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.attestation import HEADER, Attestation, Kind, Notary
+from streams.attestation import HEADER, Attestation, Attester, Kind
 from streams.gateway.keys import bounded
 from streams.gateway.stages import Candidate, Gateway, Labels, Rejected, labels_of, too_large
 from streams.gateway.terms import Terms
@@ -28,11 +28,11 @@ class Request(msgspec.Struct, gc=False):
 
 
 class Admission:
-    def __init__(self, gateway: Gateway, registry: Registry, identities: Identities, notary: Notary) -> None:
+    def __init__(self, gateway: Gateway, registry: Registry, identities: Identities, attester: Attester) -> None:
         self._gateway = gateway
         self._registry = registry
         self._identities = identities
-        self._notary = notary
+        self._attester = attester
         self._refreshed = False
 
     async def admit(self, partition: int, records: list[Record]) -> list[Request]:
@@ -86,7 +86,7 @@ class Admission:
         return connection is not None and self._examine(request, self._registry.terms[connection.client_id])
 
     def _attest(self, request: Request, partition: int, header: bytes) -> Attestation:
-        attested = self._notary.verify(header, request.raw)
+        attested = self._attester.verify(header, request.raw)
         if attested is None or attested.partition != partition:
             raise refusal("producer.unauthenticated", "The record's attestation is not valid for it.")
         intake, received_at = attested.origin or (request.arrival.intake, request.appended_at)

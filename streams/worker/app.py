@@ -11,7 +11,7 @@ import faust
 
 from schemas import load_pack
 from streams import kafka
-from streams.attestation import Notary
+from streams.attestation import Attester
 from streams.cluster_checks import warn_at_start
 from streams.enrolment import enrol
 from streams.gateway.som import SomStage
@@ -44,7 +44,7 @@ class Worker:
         assert registry.bus is not None
         threading.Thread(target=warn_at_start, args=(settings, layout), name="checks", daemon=True).start()
         buffer = Buffer(Store(settings.data_dir, layout, registry.bus.restored_at))
-        notary = Notary(settings.keys, settings.environment)
+        attester = Attester(settings.keys, settings.environment)
         replies = kafka.sender(settings, layout.topics.replies, {"linger.ms": 0, "acks": 1, "message.timeout.ms": 5000})
 
         app: Any = faust_edge.make_app(settings, settings.data_dir)
@@ -64,9 +64,9 @@ class Worker:
         app.on_partitions_revoked.connect(self._revoked)
         app.on_partitions_assigned.connect(self._assigned)
 
-        admission = Admission(gateway, registry, Identities(registry, Tokens(settings)), notary)
+        admission = Admission(gateway, registry, Identities(registry, Tokens(settings)), attester)
         self._kit = Equipment(
-            settings, layout, registry.bus, kafka.admin(settings), replies, notary, admission, buffer, tables
+            settings, layout, registry.bus, kafka.admin(settings), replies, attester, admission, buffer, tables
         )
         self._app: faust.App = app
         self._group = faust_edge.Group(app, layout.topics.intake)

@@ -5,7 +5,7 @@ import logging
 import msgspec
 
 from streams import clock, records
-from streams.attestation import HEADER, MAX_AGE_MS, Attestation, Kind, Notary, StoryRequest
+from streams.attestation import HEADER, MAX_AGE_MS, Attestation, Attester, Kind, StoryRequest
 from streams.clock import now_ms
 from streams.gateway.keys import record_key, table_key
 from streams.gateway.stages import Candidate, Labels, Rejected, decide
@@ -47,7 +47,7 @@ class Outcomes:
         layout: Layout,
         buffer: Buffer,
         ledger: TableLedger,
-        notary: Notary,
+        attester: Attester,
         max_bytes: int,
         restored_at: str | None,
     ) -> None:
@@ -57,7 +57,7 @@ class Outcomes:
         self._restored_at = restored_at
         self._buffer = buffer
         self._ledger = ledger
-        self._notary = notary
+        self._attester = attester
         self._max_bytes = max_bytes
         self._bulks = BulkOrder()
         self._log_each = log.isEnabledFor(logging.DEBUG)
@@ -188,7 +188,7 @@ class Outcomes:
             (arrival.intake, arrival.received_at),
             arrival.tracestate,
         )
-        header = self._notary.sign(attestation, request.raw)
+        header = self._attester.sign(attestation, request.raw)
         self._buffer.open.outputs.append((self._topics.intake, request.raw, key, home, [(HEADER, header)]))
 
     def _refuse_copy(self, partition: int, request: Request, attested: Attestation, refused: Refused) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Set
 from dataclasses import dataclass
 
-from streams.attestation import Kind, Notary
+from streams.attestation import Attester, Kind
 from streams.bus_record import BusRecord
 from streams.gateway.stages import Candidate
 from streams.kafka import Admin, Sender
@@ -33,7 +33,7 @@ class Equipment:
     record: BusRecord
     admin: Admin
     replies: Sender
-    notary: Notary
+    attester: Attester
     admission: Admission
     buffer: Buffer
     tables: Tables
@@ -47,7 +47,7 @@ class Tenure:
         self._admission = kit.admission
         self._ledger = TableLedger(kit.tables, kit.buffer, layout.partitions, int(settings.id_retention_seconds * 1000))
         self._outcomes = Outcomes(
-            layout, kit.buffer, self._ledger, kit.notary, settings.max_message_bytes, kit.record.restored_at
+            layout, kit.buffer, self._ledger, kit.attester, settings.max_message_bytes, kit.record.restored_at
         )
         self._feed = Feed(settings, layout.topics.intake, starts, kit.admin)
         self._judged = asyncio.Event()

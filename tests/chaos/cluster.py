@@ -8,7 +8,7 @@ import requests
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from somgate import processes
-from somgate.local_kafka import LocalKafka, new_cluster_id
+from somgate.local.kafka_node import LocalKafka, new_cluster_id
 from streams import kafka
 from streams.logs import EXIT_RESTART
 from streams.settings import KafkaSettings, WorkerSettings

@@ -2,7 +2,7 @@
 
 import json
 
-from streams.attestation import HEADER, Kind, Notary
+from streams.attestation import HEADER, Attester, Kind
 from tests.chaos.history import Accepted, Handoff, Intake, Loss, Refusal, Verdict
 from tests.harness import headers
 
@@ -15,11 +15,11 @@ def _position(text):
 
 
 def copy_intake(bus, history):
-    notary = Notary(bus.settings.keys, bus.settings.environment)
+    attester = Attester(bus.settings.keys, bus.settings.environment)
     for record in bus.records("intake"):
         body, found = record.value(), dict(record.headers())
         if HEADER in found:
-            said = notary.verify(found[HEADER], body)
+            said = attester.verify(found[HEADER], body)
             kind, origin = _KINDS.get(said.kind, "question"), said.origin and _position(said.origin[0])
             age_ms = record.timestamp()[1] - said.signed_at
             entry = Intake(kind, body, said.request_id is not None, said.sender, said.serial, origin, age_ms)

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from somgate.reference import ReferenceCheck
+from somgate.commands.reference import ReferenceCheck
 from streams.gateway.instants import is_earlier
 from streams.gateway.schema_check import SchemaCheck
 

@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from schemas import RECORDS, load, load_pack
-from somgate.reference import ReferenceCheck
+from somgate.commands.reference import ReferenceCheck
 from streams.gateway.catalogue import entry
 from streams.gateway.memory import MemoryLedger
 from streams.gateway.samples import MESSAGE_TYPES, sample

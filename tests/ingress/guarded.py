@@ -13,6 +13,7 @@ import requests
 from ingress.app import make_app
 from ingress.context import Context
 from ingress.settings import IngressSettings
+from somgate.portal import mount as portal
 from tests.harness import Role, until
 
 
@@ -68,7 +69,7 @@ def through(ingress, client):
 
 def all_routes(bus, folder):
     """Each method and path pattern that the ingress serves."""
-    app = make_app(Context(IngressSettings(**bus.values, data_dir=folder)))
+    app = make_app(Context(IngressSettings(**bus.values, data_dir=folder)), [portal])
     return [(route.method, route.resource.canonical) for route in app.router.routes() if route.method != "HEAD"]
 
 

@@ -3,7 +3,7 @@ import zlib
 
 import pytest
 
-from ingress.inflater import Inflater
+from ingress.guards.inflater import Inflater
 from tests.ingress.guarded import Wire, refusal
 from tests.messages import encode, snapshot
 

@@ -3,7 +3,7 @@ from ipaddress import ip_network
 import pytest
 import requests
 
-from ingress.firewall import Firewall, rate_group
+from ingress.guards.firewall import Firewall, rate_group
 from tests.harness import until
 from tests.ingress.guarded import Wire, extra_ingress, refusal, through
 from tests.messages import snapshot

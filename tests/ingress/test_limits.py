@@ -3,7 +3,7 @@
 import pytest
 import requests
 
-from ingress.limits import Budget, Lease, RateLimiter
+from ingress.guards.limits import Budget, Lease, RateLimiter
 from ingress.refusals import SAMPLES_PER_SECOND
 from streams.clock import now_ms
 from streams.gateway.verdict import RefusalError

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 import requests
 
-from somgate.local_kafka import LocalKafka
+from somgate.local.kafka_node import LocalKafka
 from streams.gateway.examples import SCENARIOS
 from streams.gateway.keys import table_key
 from streams.gateway.rules import RULES

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from schemas import load_pack
-from somgate.reference import ReferenceCheck
+from somgate.commands.reference import ReferenceCheck
 from streams.gateway.memory import MemoryLedger
 from streams.gateway.schema_check import SchemaCheck
 from streams.gateway.som import SomStage

@@ -8,7 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from schemas import ENVELOPE, FAMILY_OF_TYPE, SCHEMA_NAMES, load_pack, map_subschemas
-from somgate.reference import ReferenceCheck
+from somgate.commands.reference import ReferenceCheck
 from streams.gateway.samples import envelope
 from streams.gateway.schema_check import SchemaCheck
 from streams.gateway.som import SomStage

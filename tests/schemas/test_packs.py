@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from schemas import RECORDS, SOM_PACK, PackError, check_schema, load_pack
-from somgate.reference import ReferenceCheck
+from somgate.commands.reference import ReferenceCheck
 from streams.gateway.schema_check import SchemaCheck
 from streams.gateway.som import SomStage
 from tests.messages import event

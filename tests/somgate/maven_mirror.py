@@ -7,7 +7,7 @@ import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from somgate.kafka_distribution import JAR_COUNT, KAFKA_VERSION
+from somgate.local.kafka_distribution import JAR_COUNT, KAFKA_VERSION
 
 KAFKA = ("org.apache.kafka", "kafka_2.13", KAFKA_VERSION)
 LOGGER = ("org.slf4j", "slf4j-simple", "1.7.36")

@@ -12,13 +12,13 @@ import typer
 from typer.testing import CliRunner
 
 from schemas import SOM_PACK
-from somgate.check import check
-from somgate.message_files import read_messages
+from somgate.commands.check import check
+from somgate.commands.message_files import read_messages
 from tests.messages import encode, event, padded, rules, snapshot
 
 app = typer.Typer()
 app.command()(check)
-COMMAND = [sys.executable, "-c", "import typer, somgate.check; typer.run(somgate.check.check)"]
+COMMAND = [sys.executable, "-c", "import typer, somgate.commands.check; typer.run(somgate.commands.check.check)"]
 
 
 def run(*arguments, **options):

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from somgate.doctor import cluster, transaction_trial
-from somgate.doctor.checks import CHECKS, examine
-from somgate.doctor.cluster import DoctorSettings
+from somgate.commands.doctor import cluster, transaction_trial
+from somgate.commands.doctor.checks import CHECKS, examine
+from somgate.commands.doctor.cluster import DoctorSettings
 from somgate.processes import free_port
 from streams import kafka
 from streams.clock import now_ms

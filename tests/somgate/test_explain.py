@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from somgate.explain import explain
+from somgate.commands.explain import explain
 from streams.gateway.catalogue import entries
 
 app = typer.Typer()

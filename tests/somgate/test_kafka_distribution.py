@@ -8,14 +8,14 @@ from pathlib import Path
 import cjdk
 import pytest
 
-from somgate.kafka_distribution import JAR_COUNT, KAFKA_VERSION, class_path, java
+from somgate.local.kafka_distribution import JAR_COUNT, KAFKA_VERSION, class_path, java
 from somgate.processes import StartError
 from tests.small_disk import SmallDisk
 from tests.somgate.maven_mirror import KAFKA, PARTS, Mirror, path_of, pom
 
 find_java = java.__wrapped__  # without its memory of the real one
 find_jars = class_path.__wrapped__
-FETCH = [sys.executable, "-c", "from somgate.kafka_distribution import class_path; print(class_path(), end='')"]
+FETCH = [sys.executable, "-c", "from somgate.local.kafka_distribution import class_path; print(class_path(), end='')"]
 JAR, POM = path_of(PARTS[20], "jar"), path_of(PARTS[20], "pom")
 
 

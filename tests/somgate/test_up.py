@@ -13,7 +13,7 @@ import psutil
 import pytest
 import requests
 
-from somgate import topic_reader
+from somgate.commands import topic_reader
 from streams.settings import KafkaSettings
 from tests.harness import SOMGATE, Client, environment, headers, until
 from tests.messages import rules, snapshot

@@ -1,7 +1,7 @@
 import pytest
 
 from somgate import processes
-from somgate.local_kafka import LocalKafka, new_cluster_id
+from somgate.local.kafka_node import LocalKafka, new_cluster_id
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from somgate.local_kafka import JVM_OPTIONS, LocalKafka
+from somgate.local.kafka_node import JVM_OPTIONS, LocalKafka
 from somgate.processes import free_port
 from tests.harness import until
 from tests.streams.token_issuer import AUDIENCE, SECRET

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from somgate.kafka_distribution import KAFKA_VERSION
+from somgate.local.kafka_distribution import KAFKA_VERSION
 from streams import kafka
 from streams.broker_release import Abilities, judge, release_findings
 from streams.cluster_checks import TopicState, durability_findings, warn_at_start

@@ -10,7 +10,7 @@ import jwt
 import msgspec
 import pytest
 
-from streams.attestation import HEADER, Attestation, Kind, Notary, ReplyTo
+from streams.attestation import HEADER, Attestation, Attester, Kind, ReplyTo
 from streams.clock import now_ms
 from streams.gateway.verdict import RefusalError
 from streams.records import Reply, pack_replies, unpack_replies
@@ -64,18 +64,18 @@ def own_token_parts(client):
 
 
 def test_a_damaged_attestation_is_never_believed(fuzz):
-    notary = Notary([b"k" * 32], "live")
-    header = notary.sign(ATTESTATION, b"{}")
+    attester = Attester([b"k" * 32], "live")
+    header = attester.sign(ATTESTATION, b"{}")
     for _ in fuzz.rounds(5000):
         damaged = fuzz.damage(header)
-        assert notary.verify(damaged, b"{}") == (ATTESTATION if damaged == header else None)
+        assert attester.verify(damaged, b"{}") == (ATTESTATION if damaged == header else None)
 
 
 def test_a_signed_attestation_of_another_shape_is_none_or_well_typed(fuzz):
-    notary, outcomes = Notary([b"k" * 32], "live"), Counter()
+    attester, outcomes = Attester([b"k" * 32], "live"), Counter()
     for _ in fuzz.rounds(5000):
         fields = msgspec.Raw(fuzz.damage(msgspec.msgpack.encode(ATTESTATION)))
-        outcomes[type(notary.verify(notary.sign(fields, b"{}"), b"{}"))] += 1
+        outcomes[type(attester.verify(attester.sign(fields, b"{}"), b"{}"))] += 1
     assert outcomes.keys() == {Attestation, type(None)}
 
 
@@ -113,7 +113,7 @@ def test_a_damaged_token_is_refused_or_names_its_own_connection(fuzz, target, ou
 
 def test_each_damaged_intake_record_gets_one_verdict_and_none_is_a_500(fuzz, target, outsider):
     client, asked = target.connect(), []
-    attested = Notary(target.settings.keys, target.settings.environment).sign(ATTESTATION, b"{}")
+    attested = Attester(target.settings.keys, target.settings.environment).sign(ATTESTATION, b"{}")
     for _ in fuzz.rounds(600):
         message = snapshot()
         damaged = fuzz.token(*fuzz.choice((own_token_parts(client), outsider.token_parts)))

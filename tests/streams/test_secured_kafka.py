@@ -16,9 +16,9 @@ from streams.kafka_security import aiokafka_options
 from streams.settings import KafkaSettings
 from streams.topic_specs import Topics
 from tests.harness import SOMGATE, Bus, Role, environment, story_on, until
-from tests.ingress.portal.desk import indexed
 from tests.messages import snapshot
 from tests.somgate.diagnosis import diagnose, having, obey
+from tests.somgate.portal.desk import indexed
 from tests.streams.secured_kafka import PASSWORD, SecuredKafka
 from tests.streams.token_issuer import SECRET, TokenIssuer
 

@@ -4,7 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from streams.gateway.verdict import RefusalError
-from streams.registry.changes import Changes
+from streams.registry.editor import RegistryEditor
 from streams.registry.model import hash_secret
 from streams.registry.view import Registry
 from tests.harness import Bus
@@ -23,7 +23,7 @@ def change_from_another_process(settings, client_id, barrier, grants):
     """Returns the secrets that it was given, and whether it won the workspace's name."""
     registry = Registry(settings)
     registry.start()
-    changes = Changes(registry, "rival")
+    changes = RegistryEditor(registry, "rival")
     barrier.wait(60)
     try:
         won = bool(changes.create_workspace("contested"))

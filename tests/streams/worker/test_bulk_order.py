@@ -1,11 +1,11 @@
-from streams.attestation import HEADER, Attestation, Kind, Notary
+from streams.attestation import HEADER, Attestation, Attester, Kind
 from streams.clock import now_ms
 from tests.harness import story_on, until
 from tests.messages import encode, rules, snapshot
 
 
 def test_an_event_fails_retryably_behind_one_of_its_story_that_got_429_or_never_arrived(bus):
-    client, notary = bus.connect(daily_quota=0), Notary(bus.settings.keys, bus.settings.environment)
+    client, attester = bus.connect(daily_quota=0), Attester(bus.settings.keys, bus.settings.environment)
     story_id, serials = story_on(bus, 0), iter(range(1, 100))
 
     def send(follows, message):
@@ -15,7 +15,7 @@ def test_an_event_fails_retryably_behind_one_of_its_story_that_got_429_or_never_
             Kind.PUBLISH, 0, story_id, serial, now_ms(), *who, request_id=request_id, follows=follows
         )
         bus.default_producer.produce(
-            bus.topics.intake, body, partition=0, headers=[(HEADER, notary.sign(attested, body))]
+            bus.topics.intake, body, partition=0, headers=[(HEADER, attester.sign(attested, body))]
         )
         return bus.verdict(request_id)
 

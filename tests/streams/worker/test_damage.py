@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from somgate.local_kafka import LocalKafka
+from somgate.local.kafka_node import LocalKafka
 from streams.worker import cursor
 from tests.chaos.cluster import events
 from tests.chaos.damage import flip_bit

@@ -1,0 +1,1 @@
+"""What keeps floods, strangers and oversized input away from the routes."""

@@ -1,0 +1,1 @@
+"""The subcommands of `somgate`, and what they share."""

@@ -1,0 +1,78 @@
+"""The command, and how it prints."""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from somgate.commands.target import AsJson, DataDir, KafkaOption, explained_setup, fail, kafka_settings
+from somgate.display import printable
+from streams.findings import Finding, Status
+
+if TYPE_CHECKING:
+    from streams.settings import KafkaSettings
+
+_PrintTopics = Annotated[bool, typer.Option("--print-topics", help="Only print the commands that make the topics.")]
+_CreateTopics = Annotated[bool, typer.Option("--create-topics", help="Make the topics first, as a first start does.")]
+
+
+def doctor(
+    print_topics: _PrintTopics = False,
+    create_topics: _CreateTopics = False,
+    data_dir: DataDir = None,
+    kafka: KafkaOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try a Kafka cluster, and say what to do about each finding. Exits with 1 if a check fails."""
+    from somgate.commands.doctor.checks import examine
+    from somgate.commands.doctor.cluster import DoctorSettings
+
+    if print_topics and create_topics:
+        fail("Give either --print-topics or --create-topics.")
+    found = kafka_settings(data_dir, kafka)
+    if print_topics:
+        _print_topics(found, as_json)
+        return
+    with explained_setup():
+        settings = DoctorSettings(**dict(found))
+    findings = []
+    for finding in examine(settings, create_topics=create_topics):
+        findings.append(finding)
+        if not as_json:
+            print(_as_text(finding), flush=True)
+    counts = Counter(finding.status for finding in findings)
+    if as_json:
+        summary = {"failed": counts[Status.FAILED] > 0, "complete": not counts[Status.NOT_CHECKED]}
+        print(json.dumps(summary | {"findings": [finding._asdict() for finding in findings]}))
+    else:
+        print("\n" + ", ".join(f"{status}: {counts[status]}" for status in Status))
+    raise typer.Exit(1 if counts[Status.FAILED] else 0)
+
+
+def _as_text(finding: Finding) -> str:
+    lines = [f"{finding.status:<12}{finding.check}: {finding.what}"]
+    lines += [f"{'':<12}{finding.advice}"] if finding.advice else []
+    lines += [f"{'':<14}{command}" for command in finding.commands]
+    return "\n".join(map(printable, lines))
+
+
+def _print_topics(settings: "KafkaSettings", as_json: bool) -> None:
+    from streams.topic_specs import DEFAULT_PARTITIONS, USUAL_REPLICAS, Topics, create_command, specs
+
+    replicas = settings.replication or USUAL_REPLICAS
+    topics = [
+        {
+            "name": name,
+            "partitions": spec.partitions,
+            "replicas": replicas,
+            "config": spec.config(settings, replicas),
+            "command": create_command(settings, name, spec, replicas),
+        }
+        for name, spec in specs(Topics.of(settings), settings.partitions or DEFAULT_PARTITIONS).items()
+    ]
+    if as_json:
+        print(json.dumps(topics))
+    else:
+        print("# SOMGATE_PARTITIONS, SOMGATE_REPLICATION and SOMGATE_MAX_MESSAGE_BYTES change these commands.")
+        print(*(topic["command"] for topic in topics), sep="\n")

@@ -1,0 +1,85 @@
+"""`somgate registry save|load` and `somgate restored`."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from somgate.commands.target import AsJson, DataDir, KafkaOption, command_user, fail, open_registry
+
+if TYPE_CHECKING:
+    from streams.registry.backup import Saved
+
+registry = typer.Typer(help="Save and load all workspaces and connections.", no_args_is_help=True)
+
+
+@registry.command()
+def save(file: Path, data_dir: DataDir = None, kafka: KafkaOption = None) -> None:
+    """Write every workspace and connection to a file. It holds hashes of secrets, and no secret."""
+    import msgspec
+
+    from streams.registry import backup
+
+    with open_registry(data_dir, kafka, whole_bus=False) as opened:
+        saved = backup.save(opened)
+    draft = file.with_name(f"{file.name}.new")  # a failure must not cost the last good file
+    try:
+        with open(draft, "wb", opener=partial(os.open, mode=0o600)) as output:
+            output.write(msgspec.json.format(msgspec.json.encode(saved)))
+        draft.replace(file)
+    except OSError as error:
+        fail(f"Cannot write {file}: {error.strerror}.")
+    print(f"Saved {len(saved.entries):,} workspaces and connections to {file}.")
+
+
+@registry.command()
+def load(file: Path, data_dir: DataDir = None, kafka: KafkaOption = None) -> None:
+    """Put back the workspaces and connections of a saved file, deletions and rotations included."""
+    from streams.registry import backup
+
+    saved = _read(file)
+    with open_registry(data_dir, kafka) as opened:
+        print(f"Changed {backup.load(opened, command_user(), saved):,} workspaces and connections.")
+
+
+def restored(
+    file: Annotated[
+        Path | None, typer.Option("--registry", help="From `somgate registry save`, made after the backup.")
+    ] = None,
+    data_dir: DataDir = None,
+    kafka: KafkaOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell the bus and its consumers that Kafka was restored. Without --registry, suspend every connection."""
+    from streams.registry import backup
+
+    saved = _read(file) if file else None
+    with open_registry(data_dir, kafka) as opened:
+        loaded = backup.load(opened, command_user(), saved) if saved else 0
+        restored_at, suspended = backup.mark_restored(opened, command_user(), suspend=saved is None)
+    if as_json:
+        print(json.dumps({"restored_at": restored_at, "loaded": loaded, "suspended": suspended}))
+        return
+    print(f"Accepted records now have the header restored_at: {restored_at}")
+    print("Any worker or ingress that is running ends now, to be started again.")
+    if saved:
+        print(f"Changed {loaded:,} workspaces and connections to what {file} holds.")
+    else:
+        print(f"Suspended {len(suspended):,} connections, as any may have been deleted or rotated since the backup.")
+        print("Check each in `somgate connection list`, then run `somgate connection resume ID`.")
+
+
+def _read(file: Path) -> "Saved":
+    import msgspec
+
+    from streams.registry.backup import Saved
+
+    try:
+        return msgspec.json.decode(file.read_text("utf-8-sig"), type=Saved)
+    except OSError as error:
+        fail(f"Cannot read {file}: {error.strerror}.")
+    except (ValueError, RecursionError) as error:
+        fail(f"{file} is not what `somgate registry save` writes: {error}.")

@@ -1,0 +1,22 @@
+"""`somgate ingress` and `somgate worker`."""
+
+from somgate.commands.target import explained_setup
+
+
+def ingress() -> None:
+    """Serve HTTP against an existing cluster. Configured by SOMGATE_* variables."""
+    from ingress.app import run
+    from ingress.settings import IngressSettings
+    from somgate.portal import mount as portal
+
+    with explained_setup():
+        run(IngressSettings(), portal)
+
+
+def worker() -> None:
+    """Judge the intake topic of an existing cluster. Configured by SOMGATE_* variables."""
+    from streams.settings import WorkerSettings
+    from streams.worker.main import run
+
+    with explained_setup():
+        run(WorkerSettings())

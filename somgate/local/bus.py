@@ -1,0 +1,255 @@
+"""The processes of `somgate up`: starting them, restarting them, and saying how to reach them."""
+
+import errno
+import fcntl
+import json
+import os
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ingress.settings import IngressSettings
+from somgate import processes
+from somgate.client import call
+from somgate.local import CONNECTION_FILE
+from somgate.local.kafka_distribution import class_path, java
+from somgate.local.kafka_node import LocalKafka
+from somgate.processes import LOOPBACK, Process, StartError
+from streams.logs import EXIT_SETUP
+from streams.settings import SetupError
+from streams.worker import disk
+
+FORMAT = 1
+WORKSPACE = "demo"
+SYSTEM_IDS = ("demo-ncs", "demo-mam")
+_START_SECONDS = 300  # a first start may have a long changelog to replay
+_CLUSTER_SECONDS = 15  # for one that should be running already
+_SIGN_IN_SECONDS = 12 * 3600
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def stop_on_signals() -> None:
+    def interrupt(*_: object) -> None:
+        for number in _SIGNALS:  # a second Ctrl-C must not cut the clean-up short
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in _SIGNALS:
+        signal.signal(number, interrupt)
+
+
+@dataclass
+class _Child:
+    name: str
+    log: Path
+    launch: Callable[[], Process]
+    process: Process | None = None
+    started_at: float = 0
+    pause: float = 0
+
+    def start(self) -> None:
+        self.process, self.started_at = self.launch(), time.monotonic()
+
+    @property
+    def dead(self) -> bool:
+        return self.process is not None and self.process.poll() is not None
+
+    @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process else None
+
+
+class LocalBus:
+    def __init__(self, data_dir: Path, port: int, kafka: str | None, workers: int) -> None:
+        self._folder = data_dir.resolve()
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = (self._folder / "up.lock").open("w")
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StartError(f"Another `somgate up` is using {self._folder}.") from None
+        except OSError as error:
+            kind = SetupError if error.errno in (errno.ENOSPC, errno.EDQUOT) else StartError
+            raise kind(f"Cannot use {self._folder}: {error.strerror}.") from None
+        (self._folder / CONNECTION_FILE).unlink(missing_ok=True)
+        disk.require_room(self._folder, disk.TO_START)
+        self._port = processes.free_port(port)
+        if port not in (0, self._port):
+            raise StartError(f"Port {port} is in use. Choose another with --port, or 0 for any.")
+        self.url = f"http://{LOOPBACK}:{self._port}"
+        self.kept = self._load_kept()
+
+        self._kafka = None
+        if kafka is None:
+            self.kept["kafka_port"] = processes.free_port(self.kept.get("kafka_port", 0))
+            node = self._node = LocalKafka(self._folder / "kafka", self.kept["kafka_port"])
+            self._kafka, kafka = _Child("kafka", node.log, node.start), node.address
+        self._write("secrets.json", self.kept)
+        self._values: dict[str, Any] = {
+            "kafka": kafka,
+            "host": LOOPBACK,
+            **{
+                name: os.environ.get(f"SOMGATE_{name.upper()}") or self.kept[name]
+                for name in ("signing_key", "admin_token")
+            },
+        }
+        self.settings = IngressSettings(**self._values)
+        self._worker_ports = [processes.free_port() for _ in range(workers)]
+        self._workers = [self._role("worker", f"worker-{n}", worker_port=at) for n, at in enumerate(self._worker_ports)]
+        self._ingress = self._role("ingress", "ingress", port=self._port)
+        # Kafka goes last, so that the roles load while its storage is being formatted.
+        self._children = [child for child in (*self._workers, self._ingress, self._kafka) if child]
+
+    def _load_kept(self) -> dict[str, Any]:
+        path = self._folder / "secrets.json"
+        if not path.exists():
+            return {"format": FORMAT, "signing_key": secrets.token_hex(32), "admin_token": secrets.token_hex(32)}
+        with suppress(ValueError):
+            match kept := json.loads(path.read_bytes()):
+                case {"format": int(written_as)} if written_as != FORMAT:
+                    raise StartError(f"{path} has format {written_as}, which needs a newer somgate.")
+                case {"signing_key": str(), "admin_token": str()}:
+                    return dict(kept)
+        raise StartError(f"{path} is damaged. Delete it to make new secrets. The next start asks you to confirm them.")
+
+    def _role(self, role: str, name: str, **values: int) -> _Child:
+        given = self._values | values | {"data_dir": self._folder / name}
+        env = os.environ | {f"SOMGATE_{setting.upper()}": str(value) for setting, value in given.items()}
+        log = self._folder / "logs" / f"{name}.log"
+        # -P: a folder named "streams" or "schemas" where the user stands must not shadow ours.
+        return _Child(name, log, partial(processes.spawn, [sys.executable, "-P", "-m", "somgate", role], log, env))
+
+    def run_only_kafka(self) -> NoReturn:
+        """Until interrupted. No `connection.json` is written, because no publish would succeed."""
+        assert self._kafka
+        self._children = [self._kafka]
+        self._kafka.start()
+        self._node.wait()
+        print(f"Only Kafka is running. Ctrl-C stops it. Give commands: --kafka {self.settings.kafka}", flush=True)
+        while True:
+            self._check_children()
+            time.sleep(0.1)
+
+    def start(self) -> None:
+        """Returns once a publish would succeed. Raises StartError."""
+        print(f"Starting {', '.join(child.name for child in self._children)} in {self._folder}", flush=True)
+        if self._kafka:
+            java()  # fetching these may take longer than the roles would wait for Kafka
+            class_path()
+        for child in self._children:
+            child.start()
+        from somgate.local.demo_connection import ensure_connection
+
+        patience = _START_SECONDS if self._kafka else _CLUSTER_SECONDS
+        self.kept |= ensure_connection(self.settings, self.kept, WORKSPACE, SYSTEM_IDS, self._check_children, patience)
+        self._write("secrets.json", self.kept)
+        deadline = time.monotonic() + _START_SECONDS
+        for base in (*(f"http://{LOOPBACK}:{port}" for port in self._worker_ports), self.url):
+            while not _is_ready(base):
+                self._check_children()
+                if time.monotonic() > deadline:
+                    raise StartError(f"The bus did not become ready. See the logs in {self._folder / 'logs'}.")
+                time.sleep(0.05)
+        self._announce()
+
+    def _check_children(self) -> None:
+        for child in self._children:
+            if child.dead:
+                self._stop_for_an_operator(child)
+                raise StartError(
+                    f"The {child.name} stopped. The end of {child.log}:\n{processes.last_lines(child.log)}"
+                )
+
+    def _stop_for_an_operator(self, dead: _Child) -> None:
+        """Raises SetupError if starting the child again would not help."""
+        disk.require_room(self._folder, disk.TO_GO_ON)  # on a full disk its log cannot say why
+        if dead.process and dead.process.returncode == EXIT_SETUP:
+            raise SetupError(f"The {dead.name} stopped. {last_complaint(dead.log)}")
+
+    def supervise(self) -> None:
+        """Restart children that die, with a growing pause for one that keeps dying."""
+        while True:
+            time.sleep(0.1)
+            for child in self._children:
+                lived = time.monotonic() - child.started_at
+                if child.dead and lived >= child.pause:
+                    self._stop_for_an_operator(child)
+                    child.pause = min(2 * child.pause + 1, 15) if lived < child.pause + 3 else 0
+                    print(f"The {child.name} stopped, and is starting again. See {child.log}", flush=True)
+                    child.start()
+                    self._announce()
+
+    def _announce(self) -> None:
+        pids = {
+            "kafka": self._kafka and self._kafka.pid,
+            "ingress": self._ingress.pid,
+            "workers": [worker.pid for worker in self._workers],
+        }
+        connection = {
+            "format": FORMAT,
+            "url": self.url,
+            "kafka": self.settings.kafka,
+            "topic_prefix": self.settings.topic_prefix,
+            "workspace": WORKSPACE,
+            "client_id": self.kept["client_id"],
+            "client_secret": self.kept["client_secret"],
+            "admin_token": self._values["admin_token"],
+            "worker_urls": [f"http://{LOOPBACK}:{port}" for port in self._worker_ports],
+            "pids": pids,
+        }
+        self._write(CONNECTION_FILE, connection)
+
+    def _write(self, name: str, value: dict[str, Any]) -> None:
+        draft = self._folder / f"{name}.new"
+        try:
+            with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
+                json.dump(value, file, indent=2)
+            draft.replace(self._folder / name)
+        except OSError as error:
+            raise SetupError(f"Cannot write {self._folder / name}: {error.strerror}.") from None
+
+    def summary(self) -> str:
+        from streams.clock import now_ms
+        from streams.registry.tokens import Tokens
+
+        sign_in = Tokens(self.settings).issue_admin("local admin", now_ms(), _SIGN_IN_SECONDS)
+        return (
+            f"\nsomgate is ready. Ctrl-C stops it.\n"
+            f"  HTTP         {self.url}\n"
+            f"  Kafka        {self.settings.kafka}\n"
+            f"  Credentials  {self._folder / CONNECTION_FILE}\n"
+            f"  Portal       {self.url}/#token={sign_in}"
+        )
+
+    def close(self) -> None:
+        """Waiting requests get their verdicts, then workers commit, then Kafka stops."""
+        (self._folder / CONNECTION_FILE).unlink(missing_ok=True)
+        grace = 2 if self._kafka and self._kafka.dead else 12
+        processes.stop(self._ingress.process, grace=grace)
+        processes.stop(*(worker.process for worker in self._workers), grace=grace)
+        processes.stop(self._kafka.process if self._kafka else None)
+
+
+def last_complaint(log: Path) -> str:
+    """A role logs JSON lines, but prints a plain one if it stops before it has begun."""
+    for line in reversed(processes.last_lines(log).splitlines()):
+        if line.startswith("somgate: "):
+            return line.removeprefix("somgate: ")
+        with suppress(ValueError, LookupError, TypeError):
+            if (entry := json.loads(line))["level"] == "critical":
+                return str(entry["event"])
+    return f"See {log}."
+
+
+def _is_ready(base: str) -> bool:
+    try:
+        return call(f"{base}/readyz", timeout=5)[0] == 200
+    except StartError:
+        return False

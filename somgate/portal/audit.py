@@ -1,0 +1,82 @@
+"""Routes of the audit: refusals, their chart and export, and admins' actions."""
+
+import msgspec
+from aiohttp import web
+
+from somgate.portal import export
+from somgate.portal.calls import BUS, INDEX, PRIVATE, TENANT, answer, query_of, readable_workspace, with_names
+from somgate.portal.index import refusals, stories
+from somgate.portal.index.items import Refusal
+from somgate.portal.paging import Page, Paged
+from somgate.portal.shapes import ExportQuery, RefusalFilter, RefusalQuery
+from streams.clock import now_ms
+from streams.gateway.verdict import RefusalError
+
+COMPLETE_HEADER = "Somgate-Index-Complete"
+_EXPORT_PAGE = 200  # small, because writing one holds up the event loop
+_FORMATS = {
+    "jsonl": ("application/x-ndjson", b"", export.as_json_lines),
+    "csv": ("text/csv; charset=utf-8", export.CSV_HEAD, export.as_csv),
+}
+
+routes = web.RouteTableDef()
+
+
+@routes.get(f"{TENANT}/refusals", name="refusals")
+@routes.get(f"{BUS}/refusals", name="bus_refusals")
+async def list_refusals(request: web.Request) -> web.Response:
+    workspace = await readable_workspace(request)
+    return answer(await _page(request, workspace, query_of(request, RefusalQuery)))
+
+
+@routes.get(f"{TENANT}/refusals/chart", name="chart")
+@routes.get(f"{BUS}/refusals/chart", name="bus_chart")
+async def chart(request: web.Request) -> web.Response:
+    workspace, wanted = await readable_workspace(request), query_of(request, RefusalFilter)
+    return answer(await request.app[INDEX].ask(lambda db: refusals.chart(db, workspace, wanted, now_ms())))
+
+
+@routes.get(f"{TENANT}/refusals/export", name="export", allow_head=False)
+@routes.get(f"{BUS}/refusals/export", name="bus_export", allow_head=False)
+async def export_refusals(request: web.Request) -> web.StreamResponse:
+    workspace, asked = await readable_workspace(request), msgspec.structs.asdict(query_of(request, ExportQuery))
+    content_type, head, write = _FORMATS[extension := asked.pop("format")]
+    query = RefusalQuery(**asked, limit=_EXPORT_PAGE)
+    page = await _page(request, workspace, query)
+    headers = {
+        "Content-Type": content_type,
+        "Content-Disposition": f'attachment; filename="refusals.{extension}"',
+        COMPLETE_HEADER: str(page.complete).lower(),
+    }
+    response = web.StreamResponse(headers=PRIVATE | headers)
+    await response.prepare(request)
+    await response.write(head + write(page.items))
+    began_complete = page.complete
+    while page.next:
+        query.cursor = page.next
+        try:
+            page = await _page(request, workspace, query)
+        except RefusalError:
+            return _break_off(request, response)
+        if began_complete and not page.complete and not page.next:  # the index was rebuilt meanwhile
+            return _break_off(request, response)
+        await response.write(write(page.items))
+    return response
+
+
+@routes.get(f"{TENANT}/actions", name="actions")
+@routes.get(f"{BUS}/actions", name="bus_actions")
+async def list_actions(request: web.Request) -> web.Response:
+    workspace, query = await readable_workspace(request), query_of(request, Paged)
+    return answer(with_names(request, await request.app[INDEX].ask(lambda db: stories.actions(db, workspace, query))))
+
+
+async def _page(request: web.Request, workspace: str, query: RefusalQuery) -> Page[Refusal]:
+    return with_names(request, await request.app[INDEX].ask(lambda db: refusals.listed(db, workspace, query)))
+
+
+def _break_off(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
+    """The status has gone out. A broken connection keeps a part from passing for the whole."""
+    if request.transport:
+        request.transport.abort()
+    return response

@@ -1,0 +1,73 @@
+"""What the portal's routes share: its services, and the reading and answering of requests."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from ingress import access
+from ingress.context import CONTEXT
+from ingress.responses import json_response
+from somgate.portal.index.database import NO_WORKSPACE
+from somgate.portal.index.items import Action, Item
+from somgate.portal.index.keeper import Index
+from somgate.portal.originals import Originals
+from somgate.portal.paging import Page, Query
+from somgate.portal.threads import Threads
+from streams.gateway.verdict import quote, refusal
+
+TENANT = "/v1/tenants/{tenant}"
+BUS = "/v1/bus"  # records that belong to no workspace
+PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+INDEX = web.AppKey("index", Index)
+ORIGINALS = web.AppKey("originals", Originals)
+CHANGING = web.AppKey("changing", Threads)
+
+Q = TypeVar("Q", bound=Query)
+
+
+def query_of(request: web.Request, shape: type[Q]) -> Q:
+    """Raises RefusalError."""
+    given = dict(request.query)
+    try:
+        "".join([*given, *given.values()]).encode()
+        if repeated := [name for name in given if len(request.query.getall(name)) > 1]:
+            raise refusal("request.invalid", f"The parameter {quote(repeated[0])} is given twice.")
+        return msgspec.convert(given, shape, strict=False)
+    except UnicodeEncodeError:
+        raise refusal("request.invalid", "The query is not UTF-8.") from None
+    except (ValueError, OverflowError) as error:
+        raise refusal("request.invalid", f"The query does not fit this route: {str(error)[:300]}.") from None
+
+
+def answer(value: Any, status: int = 200) -> web.Response:
+    return json_response(value, status, PRIVATE)
+
+
+async def readable_workspace(request: web.Request) -> str:
+    """The route's workspace, if the caller may read its records. Raises RefusalError."""
+    caller = await access.caller(request.app[CONTEXT], request, access.READERS)
+    if "tenant" not in request.match_info:
+        require_bus_admin(caller, "read records that belong to no workspace")
+    return request.match_info.get("tenant", NO_WORKSPACE)
+
+
+def require_bus_admin(caller: access.Caller, what: str) -> None:
+    if caller.workspace is not None:
+        raise refusal("admin.required", f"Only the admin of the whole bus may {what}.")
+
+
+def name_connections(request: web.Request, item: Item) -> None:
+    """Names can change, so the index holds only client ids."""
+    connections = request.app[CONTEXT].registry.connections
+    if not isinstance(item, Action):
+        item.producer_name = known.name if (known := connections.get(item.producer or "")) else None
+    elif item.action.startswith("connection."):
+        item.target_name = known.name if (known := connections.get(item.target)) else None
+
+
+def with_names(request: web.Request, page: Page[Any]) -> Page[Any]:
+    for item in page.items:
+        name_connections(request, item)
+    return page

@@ -1,0 +1,134 @@
+"""The index's file and tables."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from somgate.portal.index.places import FIRST_ADMIN
+from streams.logs import fields, log
+
+FORMAT = 1
+NO_WORKSPACE = ""  # of unauthenticated callers, and of events that concern the whole bus
+NO_STORY = b""  # a blob, so that it equals no story id, not even the empty one
+_PASSING = {
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_NOMEM),
+    *(sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL),
+}
+
+_TABLES = f"""
+CREATE TABLE about (topic_ids TEXT NOT NULL, complete INTEGER NOT NULL);
+CREATE TABLE progress (topic TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic, partition));
+
+-- A thread is a pair of story id and correlation id. Its number rises with time, so that
+-- the indexes below grow at their ends, and a batch rewrites few pages.
+CREATE TABLE threads (
+    thread INTEGER PRIMARY KEY, workspace TEXT, story, correlation TEXT, accepted INTEGER,
+    UNIQUE (workspace, story, correlation)
+);
+
+-- `written` is when the verdict was, and `turn` the intake offset. `item` is what the API shows.
+CREATE TABLE records (
+    place INTEGER PRIMARY KEY, workspace TEXT, thread INTEGER, written INTEGER, turn INTEGER,
+    snapshot INTEGER, item BLOB
+);
+CREATE INDEX records_by_thread ON records (thread, written, turn, snapshot);
+CREATE INDEX actions_by_time ON records (workspace, written) WHERE place >= {FIRST_ADMIN};
+
+-- A row for each rule that a refusal names. Rank 0 is its first, and 1 the first of another source.
+CREATE TABLE refusals (
+    workspace TEXT, rule TEXT, rank INTEGER, at INTEGER, place INTEGER, attempts INTEGER, thread INTEGER, producer TEXT,
+    PRIMARY KEY (workspace, rule, rank, at, place)
+) WITHOUT ROWID;
+CREATE INDEX refusals_by_producer ON refusals (workspace, producer, rule, rank, at, place, attempts);
+CREATE INDEX refusals_by_thread ON refusals (thread, rank, at, place, attempts, producer);
+CREATE TABLE rules (workspace TEXT, rule TEXT, source TEXT, earliest INTEGER, PRIMARY KEY (workspace, rule));
+
+-- `snapshot` is the place of the last accepted one, which `heading` and `words` come from.
+CREATE TABLE stories (
+    workspace TEXT, story TEXT, at INTEGER, snapshot INTEGER, words TEXT, heading BLOB,
+    UNIQUE (workspace, story)
+);
+CREATE INDEX stories_by_time ON stories (workspace, at, story, words);
+
+PRAGMA user_version = {FORMAT};
+"""
+
+
+def path_in(data_dir: Path) -> Path:
+    return data_dir.absolute() / "portal" / "index.sqlite"
+
+
+def remove(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """As against a wrong statement, a full disk, a lock or a file that is being replaced."""
+    if (code := _code(error)) is None:
+        return isinstance(error, sqlite3.OperationalError)  # Python's own: stored text is not UTF-8
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def may_pass(error: sqlite3.Error) -> bool:
+    """Whether its cause lies outside the statement and the file's contents."""
+    return _code(error) in _PASSING
+
+
+def _code(error: sqlite3.Error) -> int | None:
+    extended: int | None = getattr(error, "sqlite_errorcode", None)
+    return extended and extended & 0xFF
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    """Everything read through it is of one moment."""
+    db = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)
+    db.execute("BEGIN")
+    return db
+
+
+def open_to_write(path: Path, topic_ids: str) -> sqlite3.Connection:
+    """The index that is there, if it is sound and of this format and these topics. Else an empty one."""
+    if not (path.exists() and _is_usable(path, topic_ids)):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        remove(path)
+    db = sqlite3.connect(path)
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = NORMAL")
+    db.execute("PRAGMA cache_size = -16384")
+    db.execute("PRAGMA wal_autocheckpoint = 4096")
+    db.execute("PRAGMA journal_size_limit = 33554432")
+    if db.execute("PRAGMA user_version").fetchone() == (0,):
+        db.executescript(f"BEGIN; {_TABLES}")
+        db.execute("INSERT INTO about VALUES (?, 0)", (topic_ids,))
+        db.commit()
+    return db
+
+
+def _is_usable(path: Path, topic_ids: str) -> bool:
+    """Raises sqlite3.Error if that cannot be told."""
+    with closing(sqlite3.connect(path)) as db, closing(sqlite3.connect(":memory:")) as new:
+        new.executescript(_TABLES)
+        try:
+            if db.execute("PRAGMA user_version").fetchone() != (FORMAT,):
+                cause = "It is empty or of another format."
+            elif not _columns(db) >= _columns(new):
+                cause = "It lacks a table, an index or a column."
+            elif db.execute("SELECT topic_ids FROM about").fetchone() != (topic_ids,):
+                cause = "It is of other topics."
+            else:
+                return True
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise
+            cause = str(error)
+    log.warning("The index cannot be used, and will be rebuilt", extra=fields(cause=cause))
+    return False
+
+
+def _columns(db: sqlite3.Connection) -> set[tuple[str, str | None]]:
+    return set(db.execute("SELECT m.name, c.name FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"))
+
+
+def is_complete(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT complete FROM about").fetchone()[0])

@@ -1,0 +1,167 @@
+"""The indexer: a child process of the ingress that copies the topics into the index, using only spare CPU.
+
+It reads its settings from the first line of its input, and ends when that closes. It writes a
+line to its output once the index on disk is known to be this bus's.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import sqlite3
+import sys
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from confluent_kafka import TopicCollection
+
+from somgate.portal.index import database
+from somgate.portal.index.entries import UNREADABLE, Entry, entry_of
+from somgate.portal.index.places import TOPICS, Topic
+from somgate.portal.index.writer import Writer
+from streams import kafka, logs
+from streams.kafka import Admin, KafkaException, TopicPartition
+from streams.logs import fields, log
+from streams.settings import KafkaSettings
+
+_SURVEY_SECONDS = 5
+_BATCH = 4000
+_BATCH_SECONDS = 0.3
+# The broker answers twice a second, or when it has a megabyte: not after every commit.
+_LAZY = {
+    "fetch.min.bytes": 1 << 20,
+    "fetch.wait.max.ms": 500,
+    "fetch.queue.backoff.ms": 100,
+    "fetch.error.backoff.ms": 500,
+    "enable.partition.eof": True,
+}
+
+Log = tuple[Topic, int]
+
+
+class Survey(NamedTuple):
+    topic_ids: str
+    starts: dict[Log, int]
+    ends: dict[Log, int]  # short of open transactions
+
+
+def survey(admin: Admin, prefix: str) -> Survey:
+    """Raises KafkaException."""
+    with admin.asking() as client:
+        answers = client.describe_topics(TopicCollection([prefix + topic for topic in TOPICS]), request_timeout=5)
+        described = {name: answer.result() for name, answer in answers.items()}
+    ids, starts, ends = [], dict[Log, int](), dict[Log, int]()
+    for topic in TOPICS:
+        found = described[name := prefix + topic]
+        ids.append(str(found.topic_id))
+        partitions = range(len(found.partitions))
+        starts |= {(topic, p): at for p, at in kafka.offsets(admin, name, partitions, earliest=True, timeout=5).items()}
+        ends |= {(topic, p): at for p, at in kafka.offsets(admin, name, partitions, stable=True, timeout=5).items()}
+    return Survey(" ".join(ids), starts, ends)
+
+
+class Follower:
+    def __init__(self, settings: KafkaSettings, path: Path) -> None:
+        self._settings = settings
+        self._path = path
+        self._admin = kafka.admin(settings)
+        self._topics: dict[str, Topic] = {settings.topic_prefix + topic: topic for topic in TOPICS}
+
+    def run(self) -> None:
+        while True:
+            try:
+                self._follow(survey(self._admin, self._settings.topic_prefix))
+            except KafkaException as error:
+                log.warning("The index is waiting for Kafka", extra=fields(cause=str(error)))
+                time.sleep(1)
+            except sqlite3.Error as error:
+                if not database.is_damage(error):
+                    raise
+                log.warning("The index is damaged, and will be rebuilt", extra=fields(cause=str(error)))
+                database.remove(self._path)
+                time.sleep(1)
+
+    def _follow(self, known: Survey) -> None:
+        """Returns when the index has to be opened anew."""
+        db = database.open_to_write(self._path, known.topic_ids)
+        with closing(db), closing(kafka.reader(self._settings, _LAZY, skip_damage=True)) as consumer:
+            writer, inode, prefix = Writer(db), self._inode(), self._settings.topic_prefix
+            stored = writer.progress()
+            if any(at > known.ends.get(each, 0) for each, at in stored.items()):
+                log.warning("The topics have lost records that the index holds, so it will be rebuilt")
+                database.remove(self._path)
+                return
+            reached = {each: max(start, stored.get(each, 0)) for each, start in known.starts.items()}
+            consumer.assign([TopicPartition(prefix + topic, part, at) for (topic, part), at in reached.items()])
+            writer.trim(known.starts)
+            writer.add([], {}, _covers(reached, known.ends))
+            os.write(1, b"\n")
+
+            due, surveyed_at = known.ends, time.monotonic()
+            while inode is not None and self._inode() == inode:
+                entries, progress = self._read(consumer.consume(_BATCH, _BATCH_SECONDS))
+                reached |= progress
+                writer.add(entries, progress, _covers(reached, due))
+                if time.monotonic() - surveyed_at > _SURVEY_SECONDS:
+                    latest = survey(self._admin, prefix)
+                    if latest.topic_ids != known.topic_ids or latest.ends.keys() != known.ends.keys():
+                        return
+                    writer.trim(latest.starts)
+                    due, known, surveyed_at = known.ends, latest, time.monotonic()
+            database.remove(self._path)  # first, or closing would write the log into whatever is there now
+
+    def _read(self, records: list[Any]) -> tuple[list[Entry], dict[Log, int]]:
+        entries, progress = [], {}
+        for record in records:
+            error = record.error()  # the end of a partition
+            topic, partition, offset = self._topics[record.topic()], record.partition(), record.offset()
+            progress[topic, partition] = offset if error else offset + 1
+            if not error:
+                try:
+                    headers = kafka.headers_of(record)[0]
+                    entries.append(entry_of(topic, partition, offset, record.timestamp()[1], record.value(), headers))
+                except UNREADABLE:
+                    where = fields(topic=topic, partition=partition, offset=offset)
+                    log.warning("The index left out an unreadable record", extra=where)
+        return entries, progress
+
+    def _inode(self) -> int | None:
+        """None if the file has been deleted or emptied."""
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_ino if status.st_size else None
+
+
+def _covers(reached: dict[Log, int], ends: dict[Log, int]) -> bool:
+    return all(reached[each] >= end for each, end in ends.items())
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the ingress too, which ends this process
+    if not (line := sys.stdin.buffer.readline()):
+        return
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.nice(19)  # before Kafka's threads start, which inherit it
+    settings, path = KafkaSettings(**json.loads(line)), Path(sys.argv[1])
+    logs.configure(settings.log_level)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # the indexer of a killed ingress may not have gone yet
+            Follower(settings, path).run()
+    except Exception as error:
+        logs.exit_now("The indexer failed", error)
+
+
+if __name__ == "__main__":
+    main()

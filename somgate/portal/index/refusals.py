@@ -1,0 +1,102 @@
+"""Queries about refusals.
+
+The table is ordered by rule and time. So a list takes the top of one range for each rule, and the
+chart sums one range for each rule and interval. One story's refusals are few enough to sort.
+The loops are in SQL, as each call to SQLite waits its turn for the interpreter on a busy ingress.
+"""
+
+import json
+import sqlite3
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+from somgate.portal.index.database import is_complete
+from somgate.portal.index.items import Refusal
+from somgate.portal.index.stories import IN_THREADS, page_of_items, threads_of
+from somgate.portal.paging import LARGEST, Page, position
+from somgate.portal.shapes import Chart, RefusalFilter, RefusalQuery, Series
+from streams.clock import iso
+
+MOST_INTERVALS = 72
+_STEP_SECONDS = (5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
+_HOUR_MS, _DAY_MS = 3_600_000, 86_400_000
+_RULES = """
+SELECT json_group_array(rule), min(earliest) FROM rules
+WHERE workspace = :workspace AND rule = coalesce(:rule, rule) AND source = coalesce(:source, source)
+"""
+_AMONG_RULES = "rule IN (SELECT value FROM json_each(:rules))"
+
+
+class _Selection:
+    """Of each matching refusal, `rows` of the `:rules` hold one: that of its first violation that fits the filter."""
+
+    def __init__(self, db: sqlite3.Connection, workspace: str, wanted: RefusalFilter) -> None:
+        given = {"workspace": workspace, "rule": wanted.rule, "source": wanted.source, "producer": wanted.producer}
+        rules, self.earliest = db.execute(_RULES, given).fetchone()
+        self.values: dict[str, Any] = given | {
+            "rules": rules,
+            "since": 0 if wanted.since is None else _milliseconds(wanted.since),
+            "until": LARGEST if wanted.until is None else _milliseconds(wanted.until),
+        }
+        if wanted.story_id is not None:
+            self.values["threads"] = threads_of(db, workspace, wanted.story_id)
+            self.rows = f"refusals INDEXED BY refusals_by_thread WHERE {IN_THREADS}"
+        else:
+            index = "INDEXED BY refusals_by_producer" if wanted.producer else ""
+            self.rows = f"refusals {index} WHERE workspace = :workspace"
+        self.rows += f" AND rank IN ({'0, 1, 2' if wanted.rule else '0, 1' if wanted.source else '0'})"
+        if wanted.producer:
+            self.rows += " AND producer = :producer"
+
+
+def listed(db: sqlite3.Connection, workspace: str, query: RefusalQuery) -> Page[Refusal]:
+    """Newest first."""
+    selection = _Selection(db, workspace, query)
+    at, place = min(position(query.cursor, (LARGEST, 0)), (selection.values["until"], 0))
+    sql = (
+        f"SELECT at, place FROM {selection.rows} AND {_AMONG_RULES}"
+        " AND at >= :since AND (at, place) < (:at, :place) ORDER BY at DESC, place DESC"
+    )
+    return page_of_items(db, sql, selection.values | {"at": at, "place": place}, query.limit)
+
+
+def chart(db: sqlite3.Connection, workspace: str, wanted: RefusalFilter, now: int) -> Chart:
+    selection = _Selection(db, workspace, wanted)
+    since, until = selection.values["since"], now + 1 if wanted.until is None else selection.values["until"]
+    if wanted.since is None:
+        since = max(0, min(until - _HOUR_MS, selection.earliest or until))
+    until = max(since, until)
+    step = _step(until - since)
+    start = since - since % step
+    edges = list(range(start, max(until, start + 1), step))
+
+    if wanted.story_id is not None:
+        cells = (
+            "SELECT rule, (at - :start) / :step AS interval, sum(attempts) AS total"
+            f" FROM {selection.rows} AND {_AMONG_RULES} AND at >= :since AND at < :until GROUP BY 2, 1"
+        )
+    else:
+        cells = (
+            f"SELECT rules.value AS rule, edges.key AS interval, (SELECT sum(attempts) FROM {selection.rows}"
+            " AND rule = rules.value AND at >= max(edges.value, :since) AND at < min(edges.value + :step, :until)"
+            ") AS total FROM json_each(:rules) AS rules, json_each(:edges) AS edges"
+        )
+    values = selection.values | {"since": since, "until": until, "start": start, "step": step, "edges": str(edges)}
+    found = db.execute(f"SELECT json_group_array(json_array(rule, interval, total)) FROM ({cells})", values).fetchone()
+    counts: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(edges))
+    for rule, interval, total in json.loads(found[0]):
+        if total:
+            counts[rule][interval] = total
+    series = sorted((Series(rule, sum(each), each) for rule, each in counts.items()), key=lambda s: (-s.total, s.rule))
+    return Chart(iso(start), step // 1000, len(edges), sum(each.total for each in series), series, is_complete(db))
+
+
+def _step(span: int) -> int:
+    """The shortest round interval that covers the span, wherever it starts."""
+    needed = -(-span // (MOST_INTERVALS - 1))
+    return next((step * 1000 for step in _STEP_SECONDS if step * 1000 >= needed), -(-needed // _DAY_MS) * _DAY_MS)
+
+
+def _milliseconds(instant: datetime) -> int:
+    return min(max(0, round(instant.timestamp() * 1000)), 253_402_300_799_000)  # the years 1970 to 9999

@@ -1,0 +1,102 @@
+"""Queries about stories and single records."""
+
+import json
+import sqlite3
+from typing import Any
+
+import msgspec
+
+from somgate.portal.index.database import NO_STORY, is_complete
+from somgate.portal.index.items import Action, Heading, Item, asked_story_id, decode_item
+from somgate.portal.index.places import FIRST_ADMIN, FIRST_REFUSED
+from somgate.portal.paging import LARGEST, Page, Paged, page_of, position
+from somgate.portal.shapes import StorySearch, StorySummary, TimelineQuery
+from streams.clock import iso
+
+# A refused message may carry any correlation id, so those count only for a story with nothing accepted.
+_THREADS = """
+WITH own AS MATERIALIZED (SELECT * FROM threads WHERE workspace = :workspace AND story = :story)
+SELECT thread FROM own UNION ALL
+SELECT thread FROM threads WHERE workspace = :workspace AND story = :none AND correlation IN
+    (SELECT correlation FROM own WHERE correlation != '' AND accepted = (SELECT max(accepted) FROM own))
+"""
+IN_THREADS = "thread IN (SELECT value FROM json_each(:threads))"
+
+
+def threads_of(db: sqlite3.Connection, workspace: str, story_id: str) -> str:
+    """For IN_THREADS: messages that name the story, and those that name none but share its correlation id."""
+    values = {"workspace": workspace, "story": asked_story_id(story_id), "none": NO_STORY}
+    return json.dumps([thread for (thread,) in db.execute(_THREADS, values)])
+
+
+def search(db: sqlite3.Connection, workspace: str, query: StorySearch) -> Page[StorySummary]:
+    """Most recently active first. Every word must occur in the id, the slug or the headline."""
+    after = position(query.cursor, (LARGEST, ""))
+    words = sorted(set(query.q.casefold().split()), key=len, reverse=True)
+    rows = db.execute(
+        "SELECT at, story, heading FROM stories INDEXED BY stories_by_time WHERE workspace = ? AND (at, story) < (?, ?)"
+        f"{' AND instr(words, ?)' * len(words)} ORDER BY at DESC, story DESC LIMIT ?",
+        (workspace, *after, *words, query.limit + 1),
+    ).fetchall()
+
+    def summary(row: tuple[Any, ...]) -> StorySummary:
+        at, story, heading = row
+        counts = db.execute(
+            f"SELECT count(*) FILTER (WHERE place < {FIRST_REFUSED}),"
+            f" count(*) FILTER (WHERE place >= {FIRST_REFUSED} AND place < {FIRST_ADMIN})"
+            f" FROM records INDEXED BY records_by_thread WHERE {IN_THREADS}",
+            {"threads": threads_of(db, workspace, story)},
+        ).fetchone()
+        return StorySummary(story, iso(at), heading and msgspec.json.decode(heading, type=Heading), *counts)
+
+    return page_of(rows, query.limit, summary, lambda row: row[:2], is_complete(db))
+
+
+def timeline(db: sqlite3.Connection, workspace: str, query: TimelineQuery) -> Page[Item]:
+    """In the order of the verdicts."""
+    sign, direction, edge = (">", "ASC", -LARGEST) if query.order == "oldest" else ("<", "DESC", LARGEST)
+    written, turn, place = position(query.cursor, (edge, 0, 0))
+    sql = (
+        f"SELECT written, turn, place FROM records INDEXED BY records_by_thread WHERE {IN_THREADS}"
+        f" AND (written, turn, place) {sign} (:written, :turn, :place)"
+        f" ORDER BY written {direction}, turn {direction}, place {direction}"
+    )
+    values = {"threads": threads_of(db, workspace, query.story_id), "written": written, "turn": turn, "place": place}
+    return page_of_items(db, sql, values, query.limit)
+
+
+def actions(db: sqlite3.Connection, workspace: str, query: Paged) -> Page[Action]:
+    """Newest first."""
+    written, place = position(query.cursor, (LARGEST, 0))
+    sql = (
+        f"SELECT written, place FROM records INDEXED BY actions_by_time WHERE place >= {FIRST_ADMIN}"
+        " AND workspace = :workspace AND (written, place) < (:written, :place) ORDER BY written DESC, place DESC"
+    )
+    return page_of_items(db, sql, {"workspace": workspace, "written": written, "place": place}, query.limit)
+
+
+def page_of_items(db: sqlite3.Connection, sql: str, values: dict[str, Any], limit: int) -> Page[Any]:
+    """`sql` selects positions in order, each ending with a record's place."""
+    rows = db.execute(f"{sql} LIMIT {limit + 1}", values).fetchall()
+    (found,) = db.execute(
+        "SELECT json_group_object(CAST(place AS TEXT), json(CAST(item AS TEXT))) FROM records"
+        " WHERE place IN (SELECT value FROM json_each(?))",
+        (json.dumps([row[-1] for row in rows]),),
+    ).fetchone()
+    items = msgspec.json.decode(found, type=dict[int, Item])
+    return page_of(rows, limit, lambda row: items[row[-1]], lambda row: row, is_complete(db))
+
+
+def record(db: sqlite3.Connection, workspace: str, place: int) -> Item | None:
+    row = db.execute("SELECT item FROM records WHERE place = ? AND workspace = ?", (place, workspace)).fetchone()
+    return decode_item(row[0]) if row else None
+
+
+def previous_snapshot(db: sqlite3.Connection, workspace: str, story_id: str, place: int) -> int | None:
+    """A story's snapshots share a partition, so their places are in order."""
+    found: int | None = db.execute(
+        "SELECT max(place) FROM records INDEXED BY records_by_thread"
+        f" WHERE {IN_THREADS} AND snapshot AND place < :place",
+        {"threads": threads_of(db, workspace, story_id), "place": place},
+    ).fetchone()[0]
+    return found

@@ -1,0 +1,29 @@
+"""Adds the portal to the ingress's application."""
+
+from aiohttp import web
+
+from ingress.settings import IngressSettings
+from somgate.portal import audit, connections, pages, playground, rules, timeline
+from somgate.portal.calls import CHANGING, INDEX, ORIGINALS
+from somgate.portal.index.keeper import Index
+from somgate.portal.originals import Originals
+from somgate.portal.spec import serving
+from somgate.portal.threads import Threads
+
+
+def mount(app: web.Application, settings: IngressSettings) -> None:
+    app[INDEX], app[ORIGINALS], app[CHANGING] = Index(settings), Originals(settings), Threads(1, "changes")
+    for module in (playground, timeline, audit, connections, rules, pages, serving):
+        app.add_routes(module.routes)
+    app.on_cleanup.append(_close)
+
+
+def connected(app: web.Application) -> None:
+    """Once the topics exist."""
+    app[INDEX].start()
+
+
+async def _close(app: web.Application) -> None:
+    app[CHANGING].close()
+    await app[INDEX].stop()
+    await app[ORIGINALS].close()

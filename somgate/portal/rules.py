@@ -1,0 +1,153 @@
+"""The rule catalogue, as JSON and as pages that need neither sign-in nor JavaScript."""
+
+import json
+from functools import cache
+from html import escape
+from itertools import groupby
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from somgate.portal.calls import answer, query_of
+from somgate.portal.pages import page
+from somgate.portal.paging import Paged, page_in_memory
+from streams.gateway import catalogue
+from streams.gateway.catalogue import Entry
+from streams.gateway.rules import KEYWORDS, RULES, Rule, rule_for
+from streams.gateway.verdict import quote, refusal
+
+# What another schema pack could break, beyond the keywords of our own.
+_OTHER_KEYWORDS = {
+    *("allOf", "oneOf", "contains", "minContains", "maxContains", "items", "minItems", "maxItems", "multipleOf"),
+    *("additionalItems", "unevaluatedItems", "unevaluatedProperties", "minProperties", "maxProperties"),
+    *("exclusiveMinimum", "exclusiveMaximum", "propertyNames", "dependentRequired"),
+    *(f"format.{name}" for name in ("date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname")),
+    *(f"format.{name}" for name in ("ipv4", "ipv6", "uri-reference", "iri", "iri-reference", "uri-template")),
+    *(f"format.{name}" for name in ("json-pointer", "relative-json-pointer", "regex")),
+}
+_STAGE_TITLES = {
+    "door": "Firewall and rate limits",
+    "size": "Size",
+    "identity": "Identity",
+    "json": "JSON",
+    "som": "SOM version and type",
+    "grants": "Grants",
+    "idempotency": "Idempotency",
+    "sequence": "Snapshot sequence",
+    "ownership": "Ownership",
+    "commit": "Commit",
+    "request": "Requests",
+}
+_SOURCES = {
+    "schema": "the standard's schemas",
+    "conformance": "the standard's conformance rules",
+    "sequence": "the standard's rules for snapshots",
+    "policy": "this bus",
+}
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/v1/rules", name="rules")
+async def list_rules(request: web.Request) -> web.Response:
+    numbered, query = list(enumerate(_encoded_entries())), query_of(request, Paged)
+    return answer(page_in_memory(numbered, query, lambda each: each[1], lambda each: (each[0], "")))
+
+
+@cache  # anyone may ask, so asking must be cheap
+def _encoded_entries() -> list[msgspec.Raw]:
+    return [msgspec.Raw(msgspec.json.encode(entry.as_json())) for entry in catalogue.entries()]
+
+
+@routes.get("/v1/rules/{rule_id}", name="rule")
+async def rule(request: web.Request) -> web.Response:
+    return answer(_entry(request).as_json())
+
+
+@routes.get("/rules", name="catalogue_page")
+async def catalogue_page(request: web.Request) -> web.Response:
+    return page(request, "Rules", _listing(), "catalogue")
+
+
+@cache
+def _listing() -> str:
+    stages = list(_STAGE_TITLES)
+    rules = [entry.rule for entry in catalogue.entries()]
+    rules.sort(key=lambda each: stages.index(each.stage) if each.id in RULES else len(stages))
+    sections = "".join(
+        f'<section class="card rules"><h2>{escape(title)}</h2><ul>{"".join(map(_line, group))}</ul></section>'
+        for title, group in groupby(rules, _group)
+    )
+    head = f"""<header class="head"><div><h1>Rules</h1>
+<p>Every rule id that a refusal or a note can name, in the order of the stages.</p></div>
+<input id="find-rule" type="search" aria-label="Find a rule" placeholder="Find among {len(rules)} rules" hidden>
+</header><p id="no-rule" class="state card" hidden>No rule matches.</p>"""
+    return head + sections
+
+
+@routes.get("/rules/{rule_id}", name="rule_page")
+async def rule_page(request: web.Request) -> web.Response:
+    entry = _entry(request)
+    it = entry.rule
+    facts = {
+        "Status": it.status or "None: a note on an accepted message",
+        "Source": f"{it.source} ({_SOURCES[it.source]})",
+        "Stage": _STAGE_TITLES[it.stage] if it.id in RULES else "SOM schemas",
+        "Path": it.path,
+        "Retry": it.status and ("Yes, with the same bytes" if it.retry else "No: the same bytes fail again"),
+    }
+    listed = "".join(f"<div><dt>{name}</dt><dd>{escape(str(fact))}</dd></div>" for name, fact in facts.items() if fact)
+    main = f"""<a class="back" href="../rules">All rules</a>
+<header class="head"><div><h1 class="mono">{escape(it.id)}</h1><p class="lead">{escape(it.meaning)}</p></div></header>
+<dl class="card facts">{listed}</dl>
+<section class="card pad fix"><h2>The fix</h2><p>{escape(it.fix)}</p></section>
+<section class="card pad"><h2>Example</h2>{_example(entry)}</section>"""
+    return page(request, it.id, main, "catalogue")
+
+
+def _entry(request: web.Request) -> Entry:
+    rule_id = request.match_info["rule_id"]
+    try:
+        if rule_id in RULES or rule_id.partition(".")[2] in KEYWORDS.keys() | _OTHER_KEYWORDS:
+            known = {entry.rule.id: entry for entry in catalogue.entries()}
+            return known.get(rule_id) or Entry(rule_for(rule_id), None)
+    except KeyError:
+        pass
+    raise refusal("route.not_found", f"There is no rule {quote(rule_id)}. /rules lists them all.")
+
+
+def _group(each: Rule) -> str:
+    return _STAGE_TITLES[each.stage] if each.id in RULES else f"Schema: {each.id.partition('.')[0]}"
+
+
+def _line(each: Rule) -> str:
+    tone = "warn" if each.status is None else "info" if each.retry else "bad"
+    return (
+        f'<li><span class="badge {tone}">{each.status or "note"}</span>'
+        f'<a class="mono" href="rules/{escape(each.id)}">{escape(each.id)}</a><span>{escape(each.meaning)}</span></li>'
+    )
+
+
+def _example(entry: Entry) -> str:
+    if (example := entry.as_json()["example"]) is None:
+        why = "It cannot arise here." if entry.rule.id in RULES else "Only another schema pack can give this rule."
+        return f"<p>None. {why}</p>"
+    parts = [f"<p>{escape(example.get('summary') or example['scenario'])}</p>"]
+    if example["kind"] == "messages" and not example["earlier"] and not example["terms"]:
+        parts.append(
+            f'<a class="button" href="../#/playground?rule={escape(entry.rule.id)}">Try it in the Playground</a>'
+        )
+    if asked := example.get("request"):
+        parts.append(_block(f"{asked['method']} {asked['path']}", asked["body"]))
+    if example.get("terms"):
+        parts.append(_block("With these grants and policies", example["terms"]))
+    parts += [_block("Accepted earlier", earlier) for earlier in example.get("earlier", ())]
+    if "message" in example:
+        parts.append(_block("The message", example["message"]))
+    return "".join(parts)
+
+
+def _block(title: str, value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, indent=2)
+    return f"<h3>{escape(title)}</h3>" + ("" if value is None else f'<pre class="plain">{escape(text)}</pre>')

@@ -1,0 +1,131 @@
+"""Queries and answers of the portal's routes. The OpenAPI document is made from these."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from somgate.portal.index.items import Heading, Item
+from somgate.portal.paging import Cursor, Limit, Paged, Query
+from streams.gateway.rules import Source, Stage
+
+Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+StoryId = Annotated[str, Meta(description="A story's id. Messages that only share its correlation id count too.")]
+
+
+class StorySearch(Paged, kw_only=True):
+    q: Annotated[str, Meta(max_length=200, description="Words to find in the id, slug or headline, in any case.")] = ""
+
+
+class StorySummary(Struct):
+    """`snapshot` is from the last accepted one, and null if the index has none."""
+
+    story_id: str
+    active_at: Instant
+    snapshot: Heading | None
+    accepted: int
+    refused: int
+
+
+class TimelineQuery(Paged, kw_only=True):
+    story_id: StoryId
+    order: Annotated[Literal["oldest", "newest"], Meta(description="Which comes first.")] = "oldest"
+
+
+class RefusalFilter(Query, kw_only=True):
+    rule: Annotated[str, Meta(min_length=1, description="A rule id that any of the violations has.")] | None = None
+    source: Annotated[Source, Meta(description="A source that any of the violations has.")] | None = None
+    producer: Annotated[str, Meta(min_length=1, description="A connection's client id.")] | None = None
+    story_id: StoryId | None = None
+    since: Annotated[datetime, Meta(tz=True, description="Received at this instant or later.")] | None = None
+    until: Annotated[datetime, Meta(tz=True, description="Received before this instant.")] | None = None
+
+
+class RefusalQuery(RefusalFilter, kw_only=True):
+    limit: Limit = 50
+    cursor: Cursor | None = None
+
+
+class ExportQuery(RefusalFilter, kw_only=True):
+    format: Annotated[Literal["jsonl", "csv"], Meta(description="JSON Lines or CSV.")] = "jsonl"
+
+
+class Series(Struct):
+    rule: str
+    total: int
+    counts: list[int]
+
+
+class Chart(Struct):
+    """Each refused attempt counts once, under its first violation that fits the filter."""
+
+    start: Instant
+    step_seconds: int
+    intervals: int
+    total: int
+    series: list[Series]
+    complete: bool
+
+
+class Body(Struct):
+    """The members of a refusal record that hold what the producer sent."""
+
+    body: str
+    body_encoding: Literal["utf-8", "base64"] = "utf-8"
+    body_truncated: bool = False
+
+
+class Original(Body, kw_only=True):
+    """A record with what the producer sent. The body is text, so that no parser can round its numbers."""
+
+    record: Item
+
+
+class Change(Struct):
+    """`before` and `after` are JSON text, cut when long, and null where there was or is no value."""
+
+    path: str
+    label: str
+    before: str | None
+    after: str | None
+
+
+class Difference(Struct):
+    """`previous` is the id of the record compared with: null for the first snapshot that the index has."""
+
+    previous: str | None
+    changes: list[Change]
+    truncated: bool
+
+
+class StageResult(Struct):
+    stage: Stage
+    outcome: Literal["passed", "noted", "refused", "duplicate", "skipped", "not_reached"]
+
+
+class Trial(Struct):
+    """The status and body that a publish would get, were it granted everything."""
+
+    status: int
+    verdict: Annotated[dict[str, Any], Meta(extra_json_schema={"$ref": "#/components/schemas/Verdict"})]
+    stages: list[StageResult]
+
+
+class Sample(Struct):
+    message_type: str
+    family: str
+    message: dict[str, Any]
+
+
+class RuleEntry(Struct):
+    """`status` is null for a rule that is only ever a note."""
+
+    id: str
+    status: int | None
+    source: Source
+    stage: Stage
+    path: str | None
+    meaning: str
+    fix: str
+    retry: bool
+    example: dict[str, Any] | None

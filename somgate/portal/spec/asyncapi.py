@@ -1,0 +1,98 @@
+"""Builds the AsyncAPI 3 document of the public topics. Its operations are somgate's: clients do the opposite."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from somgate.portal.spec import components
+from somgate.portal.spec.components import TRACE_HEADERS, Json, ref
+
+_ABOUT = (
+    "The Kafka topics of a somgate bus. Read with `isolation.level=read_committed`. Every topic spans all workspaces, "
+    "and the intake holds live tokens, so reading one is a privilege over the whole bus."
+)
+_STORY_KEY = "payload.story_id, else correlation_id in lower case. Past 1,024 bytes, its SHA-256 in hexadecimal."
+_RESTORED_AT = "When the bus was last restored from a backup, in RFC 3339. Absent if it never was."
+
+
+class _Topic(NamedTuple):
+    about: str
+    schema: str
+    key: str
+    headers: tuple[dict[str, str], dict[str, str]] | None = None  # required, and optional
+
+
+_TOPICS = {
+    "intake": _Topic(
+        "Messages to be judged, written by direct producers and by the ingress.",
+        "Message",
+        f"Any or none. A story keeps its order if it stays on one partition. Best: {_STORY_KEY}",
+        (
+            {"authorization": "Bearer, a space, and a token from /v1/oauth/token."},
+            {"request-id": "Asks for a record on the verdicts topic, with this key."} | TRACE_HEADERS,
+        ),
+    ),
+    "accepted": _Topic(
+        "Each accepted message exactly once, in the producer's own bytes, less a byte-order mark.",
+        "Message",
+        _STORY_KEY,
+        (
+            {
+                "workspace": "The workspace that it was published to.",
+                "producer": "The connection's client id.",
+                "message_id": "As in the envelope.",
+                "message_type": "As in the envelope.",
+                "correlation_id": "As in the envelope.",
+                "received_at": "When it reached the intake, in RFC 3339.",
+                "intake": "Its place there, as partition:offset.",
+            },
+            {"tolerated": "The verdict's notes, as a JSON array.", "restored_at": _RESTORED_AT} | TRACE_HEADERS,
+        ),
+    ),
+    "refused": _Topic("A record of each refused attempt, with its body.", "RefusalRecord", f"If known: {_STORY_KEY}"),
+    "verdicts": _Topic("The verdict on each direct record with a request-id.", "VerdictRecord", "The request-id."),
+    "admin": _Topic("A record of each admin action.", "AdminRecord", "The workspace."),
+}
+
+
+def document(schema_dir: Path | None = None, topic_prefix: str = "som.") -> Json:
+    operations = {f"write_{name}": {"action": "send", **_uses(name)} for name in _TOPICS if name != "intake"}
+    judge = {"action": "receive", **_uses("intake"), "reply": _uses("verdicts")}
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "somgate topics", "version": components.VERSION, "description": _ABOUT},
+        "defaultContentType": "application/json",
+        "servers": {
+            "kafka": {
+                "host": "{bootstrap}",
+                "protocol": "kafka",
+                "variables": {"bootstrap": {"description": "As in SOMGATE_KAFKA.", "default": "localhost:9092"}},
+            }
+        },
+        "channels": {
+            name: {
+                "address": topic_prefix + name,
+                "description": topic.about,
+                "messages": {name: {"$ref": f"#/components/messages/{name}"}},
+            }
+            for name, topic in _TOPICS.items()
+        },
+        "operations": {"judge_intake": judge, **operations},
+        "components": {
+            "messages": {name: _message(name, topic) for name, topic in _TOPICS.items()},
+            "schemas": components.message_schemas(schema_dir) | components.record_schemas(),
+        },
+    }
+
+
+def _uses(name: str) -> Json:
+    return {"channel": {"$ref": f"#/channels/{name}"}, "messages": [{"$ref": f"#/channels/{name}/messages/{name}"}]}
+
+
+def _message(name: str, topic: _Topic) -> Json:
+    key = {"type": "string", "description": topic.key}
+    message = {"name": name, "payload": ref(topic.schema), "bindings": {"kafka": {"key": key}}}
+    if topic.headers:
+        required, optional = topic.headers
+        described = {header: {"type": "string", "description": text} for header, text in (required | optional).items()}
+        message["headers"] = {"type": "object", "required": list(required), "properties": described}
+    return message

@@ -1,0 +1,74 @@
+"""Routes of the story timeline: search, a story's records, and one record's body and changes."""
+
+import re
+
+import msgspec
+from aiohttp import web
+
+from somgate.portal.calls import (
+    BUS,
+    INDEX,
+    ORIGINALS,
+    TENANT,
+    answer,
+    name_connections,
+    query_of,
+    readable_workspace,
+    with_names,
+)
+from somgate.portal.difference import changes_between
+from somgate.portal.index import stories
+from somgate.portal.index.items import AcceptedMessage, Action, Refusal
+from somgate.portal.index.places import ID_PATTERN, locate, place_named
+from somgate.portal.originals import no_record
+from somgate.portal.shapes import Difference, Original, StorySearch, TimelineQuery
+from streams.gateway.verdict import refusal
+
+routes = web.RouteTableDef()
+
+
+@routes.get(f"{TENANT}/stories", name="stories")
+async def search(request: web.Request) -> web.Response:
+    workspace, query = await readable_workspace(request), query_of(request, StorySearch)
+    return answer(await request.app[INDEX].ask(lambda db: stories.search(db, workspace, query)))
+
+
+# The id is in the query, because a browser cannot put "", "." or ".." in a path.
+@routes.get(f"{TENANT}/timeline", name="timeline")
+async def timeline(request: web.Request) -> web.Response:
+    workspace, query = await readable_workspace(request), query_of(request, TimelineQuery)
+    return answer(with_names(request, await request.app[INDEX].ask(lambda db: stories.timeline(db, workspace, query))))
+
+
+@routes.get(f"{TENANT}/records/{{record_id}}", name="record")
+@routes.get(f"{BUS}/records/{{record_id}}", name="bus_record")
+async def original(request: web.Request) -> web.Response:
+    workspace, place, item = await _record(request)
+    name_connections(request, item)
+    body = await request.app[ORIGINALS].body(workspace, place)
+    return answer(Original(record=item, **msgspec.structs.asdict(body)))
+
+
+@routes.get(f"{TENANT}/records/{{record_id}}/changes", name="changes")
+async def changes(request: web.Request) -> web.Response:
+    workspace, place, item = await _record(request)
+    if not isinstance(item, AcceptedMessage) or item.snapshot is None or (story_id := item.story_id) is None:
+        raise refusal("request.invalid", "Only an accepted story.context has changes.")
+    index, originals = request.app[INDEX], request.app[ORIGINALS]
+    previous = await index.ask(lambda db: stories.previous_snapshot(db, workspace, story_id, place))
+    if previous is None:
+        return answer(Difference(None, [], False))
+    before, after = await originals.body(workspace, previous), await originals.body(workspace, place)
+    found = await originals.thread.run(lambda: changes_between(before.body, after.body))
+    return answer(Difference("-".join(map(str, locate(previous))), *found))
+
+
+async def _record(request: web.Request) -> tuple[str, int, AcceptedMessage | Refusal]:
+    workspace, record_id = await readable_workspace(request), request.match_info["record_id"]
+    if not re.match(ID_PATTERN, record_id):
+        raise refusal("request.invalid", "A record's id is its topic, partition and offset, like refused-0-17.")
+    place = place_named(record_id)
+    item = await request.app[INDEX].ask(lambda db: stories.record(db, workspace, place))
+    if item is None or isinstance(item, Action):
+        raise no_record()
+    return workspace, place, item

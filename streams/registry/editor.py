@@ -1,0 +1,172 @@
+"""Changes to the registry. Each is one transaction with its record on the admin topic."""
+
+import secrets
+from collections.abc import Callable
+from hmac import compare_digest
+from typing import Any, TypeVar
+
+import msgspec
+
+from streams.gateway.verdict import quote, refusal
+from streams.registry import writing
+from streams.registry.model import Connection, Workspace, hash_secret, in_words
+from streams.registry.oidc import is_safe_url
+from streams.registry.view import Registry
+from streams.registry.writing import Write
+
+CHALLENGE_MS = 3_600_000
+GRANT_FIELDS = frozenset({"name", "system_ids", "message_types", "daily_quota", "rate_limit"})
+POLICY_FIELDS = frozenset({"ownership", "unknown_types"})
+
+E = TypeVar("E", Workspace, Connection)
+
+
+class RegistryEditor:
+    """Every method blocks on Kafka, and raises RefusalError. `who` goes on the admin topic."""
+
+    def __init__(self, registry: Registry, who: str) -> None:
+        self.registry = registry
+        self._who = who
+
+    def create_workspace(self, name: str, **policy: Any) -> Workspace:
+        def create(now: int) -> Workspace:
+            if name in self.registry.workspaces:
+                raise refusal("request.invalid", f"The workspace {quote(name)} exists already.")
+            return _with(Workspace(name, now), policy, POLICY_FIELDS)
+
+        return self._commit("workspace.create", create)
+
+    def update_workspace(self, name: str, /, **policy: Any) -> Workspace:
+        return self._commit("workspace.update", lambda _: _with(self._workspace(name), policy, POLICY_FIELDS))
+
+    def create_connection(self, workspace: str, /, **values: Any) -> tuple[Connection, str | None]:
+        """Takes GRANT_FIELDS, `role`, `principal` and `jwks_uri`. Returns the secret once; a principal has none."""
+        client_id = f"c{secrets.token_hex(10)}"
+        secret = None if values.get("principal") else _new_secret()
+
+        def create(now: int) -> Connection:
+            blank = Connection(client_id, self._workspace(workspace).name, client_id, now)
+            blank = msgspec.structs.replace(blank, secret_hash=secret and hash_secret(secret))
+            connection = _with(blank, values, GRANT_FIELDS | {"role", "principal", "jwks_uri"})
+            if connection.jwks_uri and not connection.principal:
+                raise refusal("request.invalid", "Only a connection with an outside identity can name a key set.")
+            if connection.jwks_uri and not is_safe_url(connection.jwks_uri):
+                raise refusal("request.invalid", "The key set must be an https URL, or http on loopback.")
+            if principal := connection.principal:
+                if not is_safe_url(principal.issuer):
+                    raise refusal("request.invalid", "The issuer must be an https URL, or http on loopback.")
+                bound = self.registry.connections.get(self.registry.principals.get(principal, ""))
+                if bound and bound.deleted_at is None:
+                    raise refusal("request.invalid", "This outside identity is bound to a connection already.")
+            return connection
+
+        return self._commit("connection.create", create), secret
+
+    def update_connection(self, client_id: str, /, **grants: Any) -> Connection:
+        return self._commit("connection.update", lambda _: _with(self._connection(client_id), grants, GRANT_FIELDS))
+
+    def rotate(self, client_id: str) -> tuple[Connection, str]:
+        """A new secret. The old one, and its tokens, stop at once."""
+        secret = _new_secret()
+
+        def rotate(old: Connection, now: int) -> dict[str, Any]:
+            if old.principal:
+                raise refusal("request.invalid", "This connection uses an outside identity, and has no secret.")
+            return {"secret_hash": hash_secret(secret), "rotations": (*old.rotations, now)}
+
+        return self._change("rotate", client_id, rotate), secret
+
+    def suspend(self, client_id: str) -> Connection:
+        def suspend(old: Connection, now: int) -> dict[str, Any]:
+            return {} if old.suspended else {"suspensions": (*old.suspensions, (now, None))}
+
+        return self._change("suspend", client_id, suspend)
+
+    def resume(self, client_id: str) -> Connection:
+        def resume(old: Connection, now: int) -> dict[str, Any]:
+            return {"suspensions": tuple((start, end or now) for start, end in old.suspensions)}
+
+        return self._change("resume", client_id, resume)
+
+    def delete(self, client_id: str) -> Connection:
+        return self._change("delete", client_id, lambda _, now: {"deleted_at": now, "secret_hash": None})
+
+    def challenge(self, client_id: str) -> tuple[Connection, str]:
+        """A code that the outside identity must present, once and within the hour."""
+        code = _new_secret()
+
+        def challenge(old: Connection, now: int) -> dict[str, Any]:
+            if not old.principal:
+                raise refusal("request.invalid", "This connection has a secret, and needs no challenge.")
+            return {"challenge_hash": hash_secret(code), "challenge_expires_at": now + CHALLENGE_MS}
+
+        return self._change("challenge", client_id, challenge), code
+
+    def verify(self, client_id: str, code: str) -> Connection:
+        def verify(old: Connection, now: int) -> dict[str, Any]:
+            if not answers_challenge(old, code, now):
+                raise refusal("principal.not_verified", "The challenge is wrong, used or expired.")
+            return {"challenge_hash": None, "verified_at": old.verified_at or now}
+
+        return self._change("verify", client_id, verify)
+
+    def _workspace(self, name: str) -> Workspace:
+        if name not in self.registry.workspaces:
+            raise refusal("route.not_found", f"There is no workspace {quote(name)}.")
+        return self.registry.workspaces[name]
+
+    def _connection(self, client_id: str) -> Connection:
+        connection = self.registry.connections.get(client_id)
+        if connection is None or connection.deleted_at is not None:
+            raise refusal("route.not_found", f"There is no connection {quote(client_id)}.")
+        return connection
+
+    def _change(self, verb: str, client_id: str, values: Callable[[Connection, int], dict[str, Any]]) -> Connection:
+        def change(now: int) -> Connection:
+            old = self._connection(client_id)
+            return msgspec.structs.replace(old, **values(old, now))
+
+        return self._commit(f"connection.{verb}", change)
+
+    def _commit(self, action: str, make: Callable[[int], E]) -> E:
+        made: list[E] = []
+
+        def write(now: int) -> Write:
+            made.append(entry := make(now))
+            workspace, target = _names(entry)
+            return Write({entry.key.encode(): entry}, workspace, action, target, self._difference(entry))
+
+        writing.commit(self.registry, self._who, write)
+        return made[-1]
+
+    def _difference(self, entry: Workspace | Connection) -> dict[str, Any]:
+        known = self.registry.workspaces if isinstance(entry, Workspace) else self.registry.connections
+        old = known.get(_names(entry)[1])
+        if old is None:
+            return entry.public()
+        before = old.public()
+        return {name: {"from": before[name], "to": new} for name, new in entry.public().items() if new != before[name]}
+
+
+def answers_challenge(connection: Connection, code: str, now: int) -> bool:
+    return now < connection.challenge_expires_at and compare_digest(connection.challenge_hash or "", hash_secret(code))
+
+
+def _names(entry: Workspace | Connection) -> tuple[str, str]:
+    return (entry.name, entry.name) if isinstance(entry, Workspace) else (entry.workspace, entry.client_id)
+
+
+def _new_secret() -> str:
+    return f"s{secrets.token_urlsafe(32)}"  # never starts with "-", which a command line takes for a flag
+
+
+def _with(entry: E, values: dict[str, Any], allowed: frozenset[str]) -> E:
+    """The entry with a user's values, checked."""
+    if unknown := values.keys() - allowed:
+        raise refusal("request.invalid", f"{quote(min(unknown))} is not one of {', '.join(sorted(allowed))}.")
+    try:
+        changed = msgspec.convert(msgspec.to_builtins(entry) | msgspec.to_builtins(values), type(entry))
+        msgspec.json.encode(changed)  # text from a command line may not be Unicode
+        return changed
+    except ValueError as error:
+        raise refusal("request.invalid", f"{in_words(error)}.") from None
