@@ -13,7 +13,7 @@ def up(
     data_dir: Annotated[Path, typer.Option(help="Where everything is kept.")] = DEFAULT_DATA_DIR,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The HTTP port. 0 picks a free one.")] = 8080,
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this cluster, and start none.")] = None,
-    workers: Annotated[int, typer.Option(min=1, max=64)] = 1,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="How many workers to run.")] = 1,
     demo: Annotated[bool, typer.Option("--demo", help="Play a story through the bus, then keep serving.")] = False,
     kafka_only: Annotated[
         bool, typer.Option("--kafka-only", help="Run only the folder's own Kafka, as a restore or a repair needs.")
@@ -30,7 +30,7 @@ def up(
             bus.run_only_kafka()
         bus.start()
         if demo:
-            from somgate.local.demo import play
+            from somgate.commands.demo import play
 
             play(bus)
         print(bus.summary(), flush=True)
