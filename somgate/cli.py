@@ -1,6 +1,7 @@
 """The `somgate` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -15,7 +16,7 @@ from streams.gateway.verdict import RefusalError
 app = typer.Typer(
     help="A gateway for SOM 1.0 newsroom messages on Apache Kafka.",
     no_args_is_help=True,
-    add_completion=False,
+    rich_markup_mode=None,  # the boxed help shows every flag as if it took a <bool>
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
 )
 for command in (up.up, roles.ingress, roles.worker, check.check, publish.publish, tail.tail, explain.explain):
@@ -26,6 +27,23 @@ app.add_typer(recovery.registry, name="registry")
 app.command()(doctor)
 app.add_typer(manage.workspace, name="workspace")
 app.add_typer(manage.connection, name="connection")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"somgate {version('somgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

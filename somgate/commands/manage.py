@@ -23,11 +23,17 @@ Ownership = Annotated[
 ]
 UnknownTypes = Annotated[Literal["allow", "refuse"] | None, typer.Option(help="For a type with no schema.")]
 SystemIds = Annotated[
-    list[str] | None, typer.Option("--system-id", help="A system it may speak for, or *. Repeatable.")
+    list[str] | None, typer.Option("--system-id", metavar="ID", help="A system it may speak for, or *. Repeatable.")
 ]
-Types = Annotated[list[str] | None, typer.Option("--type", help="A type it may send, prefix.* or *. Repeatable.")]
-Quota = Annotated[str | None, typer.Option("--daily-quota", help="Accepted messages per UTC day, or 'none'.")]
-Rate = Annotated[str | None, typer.Option("--rate-limit", help="Requests a second, or 'none' for the bus's default.")]
+Types = Annotated[
+    list[str] | None, typer.Option("--type", metavar="TYPE", help="A type it may send, prefix.* or *. Repeatable.")
+]
+Quota = Annotated[
+    str | None, typer.Option("--daily-quota", metavar="N", help="Accepted messages per UTC day, or 'none'.")
+]
+Rate = Annotated[
+    str | None, typer.Option("--rate-limit", metavar="N", help="Requests a second, or 'none' for the bus's default.")
+]
 
 
 @contextmanager

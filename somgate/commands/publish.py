@@ -14,7 +14,7 @@ _LONGEST = 8_000_000  # the highest size limit that a bus can have
 
 
 def publish(
-    files: Annotated[list[str], typer.Argument(help=FILES_HELP)],
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help=FILES_HELP)],
     url: Annotated[str | None, typer.Option(envvar="SOMGATE_URL", help="The ingress's base URL.")] = None,
     client_id: Annotated[str | None, typer.Option(envvar="SOMGATE_CLIENT_ID")] = None,
     client_secret: Annotated[str | None, typer.Option(envvar="SOMGATE_CLIENT_SECRET")] = None,
