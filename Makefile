@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint chaos bench
+.PHONY: run test quick lint chaos bench
 
 run: $(VENV)/.run
 	$(BIN)/somgate up --demo $(ARGS)
@@ -13,9 +13,14 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q somgate ingress streams schemas
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
+quick: $(VENV)/.dev
+	$(BIN)/python -m compileall -q somgate ingress streams schemas
+	$(BIN)/pytest --no-broker --numprocesses 2 --dist loadfile $(ARGS)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 chaos: $(VENV)/.dev

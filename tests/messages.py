@@ -1,6 +1,7 @@
 """Valid messages for tests, each with a new id."""
 
 import json
+import os
 from pathlib import Path
 from uuid import uuid4
 
@@ -10,9 +11,13 @@ from streams.gateway import samples
 
 # The standard's own schemas and examples, which this repository does not include.
 PUBLISHED_PACK = Path(__file__).resolve().parents[2] / "shared" / "som-1.0"
-published_pack = pytest.mark.skipif(
-    not PUBLISHED_PACK.is_dir(), reason="the published SOM 1.0 pack is not at ../shared/som-1.0"
-)
+published_pack = pytest.mark.published_pack
+
+
+def require_published_pack():
+    if not PUBLISHED_PACK.is_dir():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("the published SOM 1.0 pack is not at ../shared/som-1.0")
 
 
 def snapshot(story_id=None, seq=1, *, system_id="demo-ncs", message_id=None, **payload_members):
