@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from somgate.commands.file_verdicts import report
+from somgate.commands.house_option import RulesOption, house_rules_or_exit
 from somgate.commands.message_files import FILES_HELP, LONGEST, FileMessage, files_in, read_messages
 from somgate.display import printable
 
@@ -27,6 +28,7 @@ def check(
     schema_dir: Annotated[
         Path | None, typer.Option(envvar="SOMGATE_SCHEMA_DIR", help="Use the schema pack in this folder.")
     ] = None,
+    rules: RulesOption = None,
     max_message_bytes: Annotated[
         int | None,
         typer.Option(envvar="SOMGATE_MAX_MESSAGE_BYTES", min=1, help="The size limit, if not 240,000 bytes."),
@@ -42,21 +44,29 @@ def check(
 
     Exits with 1 if any message is refused, and with 2 on a wrong call.
     """
+    from streams.gateway.house import HouseRuleError
     from streams.gateway.memory import MemoryLedger
     from streams.gateway.terms import Terms
-    from streams.gateway.verdict import body_of
+    from streams.gateway.verdict import body_of, refuse
+    from streams.house_module import cause_and_place
 
     try:
         files = files_in(files)  # a misspelt name stops the command here, before any verdict is printed
     except OSError as error:
         _wrong_call(str(error))
     progress = _Progress(_total_size(files))
-    gateway, ledger = _gateway(schema_dir, reference, max_message_bytes), MemoryLedger()
+    gateway, ledger = _gateway(schema_dir, reference, max_message_bytes, rules), MemoryLedger()
     terms = Terms(refuse_unknown_types=refuse_unknown_types, refuse_non_owner=refuse_non_owner)
     counts: Counter[int] = Counter()
     try:
         for message in _messages(files, gateway.max_bytes):
-            verdict = ledger.publish(gateway, message.raw, terms)
+            try:
+                verdict = ledger.publish(gateway, message.raw, terms)
+            except HouseRuleError as error:
+                progress.clear()
+                cause = cause_and_place(error.__cause__ or error)
+                typer.echo(printable(f"{message.file}:{message.line}: {error}: {cause}"), err=True)
+                verdict = refuse("bus.internal_error", "The message could not be judged.")
             status = verdict.status_code
             counts[status] += 1
             progress.make_way()
@@ -81,7 +91,7 @@ def _total_size(files: list[str]) -> int | None:
     return sum(map(os.path.getsize, files)) if all(map(os.path.isfile, files)) else None
 
 
-def _gateway(schema_dir: Path | None, reference: bool, max_bytes: int | None) -> "Gateway":
+def _gateway(schema_dir: Path | None, reference: bool, max_bytes: int | None, rules: str | None) -> "Gateway":
     from schemas import PackError, load_pack
     from streams.gateway.som import SomStage
     from streams.gateway.stages import DEFAULT_MAX_BYTES, Gateway
@@ -95,7 +105,7 @@ def _gateway(schema_dir: Path | None, reference: bool, max_bytes: int | None) ->
             som = SomStage(load_pack(schema_dir))
     except PackError as error:
         _wrong_call(str(error))
-    return Gateway(som, max_bytes or DEFAULT_MAX_BYTES)
+    return Gateway(som, max_bytes or DEFAULT_MAX_BYTES, house_rules_or_exit(rules))
 
 
 def _messages(files: list[str], max_bytes: int) -> Iterator[FileMessage]:

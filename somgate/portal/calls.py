@@ -14,6 +14,7 @@ from somgate.portal.index.keeper import Index
 from somgate.portal.originals import Originals
 from somgate.portal.paging import Page, Query
 from somgate.portal.threads import Threads
+from streams.gateway.house import HouseRule
 from streams.gateway.verdict import quote, refusal
 
 TENANT = "/v1/tenants/{tenant}"
@@ -23,6 +24,7 @@ PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 INDEX = web.AppKey("index", Index)
 ORIGINALS = web.AppKey("originals", Originals)
 CHANGING = web.AppKey("changing", Threads)
+HOUSE_RULES = web.AppKey[tuple[HouseRule, ...]]("house_rules")
 
 Q = TypeVar("Q", bound=Query)
 

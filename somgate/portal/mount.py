@@ -4,14 +4,17 @@ from aiohttp import web
 
 from ingress.settings import IngressSettings
 from somgate.portal import audit, connections, pages, playground, rules, timeline
-from somgate.portal.calls import CHANGING, INDEX, ORIGINALS
+from somgate.portal.calls import CHANGING, HOUSE_RULES, INDEX, ORIGINALS
 from somgate.portal.index.keeper import Index
 from somgate.portal.originals import Originals
 from somgate.portal.spec import serving
 from somgate.portal.threads import Threads
+from streams.configured_gateway import house_rules_for
 
 
 def mount(app: web.Application, settings: IngressSettings) -> None:
+    """Raises SetupError."""
+    app[HOUSE_RULES] = house_rules_for(settings)  # only to describe them: the workers run them
     app[INDEX], app[ORIGINALS], app[CHANGING] = Index(settings), Originals(settings), Threads(1, "changes")
     for module in (playground, timeline, audit, connections, rules, pages, serving):
         app.add_routes(module.routes)

@@ -1,4 +1,4 @@
-"""Routes of the Playground: a dry run without grants, and messages to start from."""
+"""Routes of the Playground: a dry run without grants, its stages, and messages to start from."""
 
 import msgspec
 from aiohttp import web
@@ -9,32 +9,42 @@ from ingress.guards.bodies import TooLargeError
 from ingress.guards.limits import Lease
 from ingress.responses import reply_response
 from schemas import FAMILY_OF_TYPE
-from somgate.portal.calls import TENANT, answer, query_of
+from somgate.portal.calls import HOUSE_RULES, TENANT, answer, query_of
 from somgate.portal.paging import Paged, page_in_memory
-from somgate.portal.shapes import Sample, StageResult, Trial
+from somgate.portal.shapes import Sample, StageEntry, StageResult, Trial
 from streams.attestation import Kind
 from streams.gateway import samples
 from streams.gateway.document import strip_bom
 from streams.gateway.keys import skim_key
-from streams.gateway.rules import Stage, rule_for
+from streams.gateway.rules import rule_for
+from streams.gateway.stage_list import STAGES, StageInfo, gateway_stages
 from streams.records import Reply, reply_of
-
-STAGES: tuple[Stage, ...] = ("size", "json", "som", "grants", "idempotency", "sequence", "ownership")
 
 routes = web.RouteTableDef()
 
 
 @routes.post(f"{TENANT}/playground", name="playground")
 async def playground(request: web.Request) -> web.Response:
-    context = request.app[CONTEXT]
+    context, has_house_rules = request.app[CONTEXT], bool(request.app[HOUSE_RULES])
     caller = await access.caller(context, request, access.ANYONE)
     with Lease(context.message_bytes) as lease:
         try:
             body = await context.bodies.read(request, context.settings.max_message_bytes, lease)
         except TooLargeError as error:
-            return _trial(reply_of(0, error.refused, dry_run=True))
+            return _trial(reply_of(0, error.refused, dry_run=True), has_house_rules)
         key = skim_key(strip_bom(body))
-        return _trial(await context.bus.ask(Kind.PLAYGROUND, request.match_info["tenant"], caller.who, body, key))
+        reply = await context.bus.ask(Kind.PLAYGROUND, request.match_info["tenant"], caller.who, body, key)
+        return _trial(reply, has_house_rules)
+
+
+@routes.get("/v1/stages", name="stages")
+async def list_stages(request: web.Request) -> web.Response:
+    shown = gateway_stages(bool(request.app[HOUSE_RULES]))
+
+    def entry(stage: StageInfo) -> StageEntry:
+        return StageEntry(stage.id, stage.title, stage.id in shown)
+
+    return answer(page_in_memory(STAGES, query_of(request, Paged), entry, lambda stage: (STAGES.index(stage), "")))
 
 
 @routes.get("/v1/samples", name="samples")
@@ -46,20 +56,21 @@ async def list_samples(request: web.Request) -> web.Response:
     return answer(page_in_memory(kinds, query_of(request, Paged), sample, lambda kind: (kinds.index(kind), "")))
 
 
-def _trial(reply: Reply) -> web.Response:
+def _trial(reply: Reply, has_house_rules: bool) -> web.Response:
     verdict = msgspec.json.decode(reply.body)
     last = rule_for(reply.rule).stage if reply.rule else "idempotency" if verdict.get("duplicate") else None
-    if last is not None and last not in STAGES:  # the bus failed, and the message was not judged
-        return reply_response(reply)
     noted = {rule_for(note["rule"]).stage for note in verdict.get("tolerated", ())}
+    stages = gateway_stages(has_house_rules or "house" in {last, *noted})  # the worker may have some, and we none
+    if last is not None and last not in stages:  # the bus failed, and the message was not judged
+        return reply_response(reply)
     results = []
-    for number, stage in enumerate(STAGES):
+    for number, stage in enumerate(stages):
         result = StageResult(stage, "noted" if stage in noted else "passed")
         if stage == "grants":
             result.outcome = "skipped"
         elif stage == last:
             result.outcome = "refused" if reply.rule else "duplicate"
-        elif last is not None and number > STAGES.index(last):
+        elif last is not None and number > stages.index(last):
             result.outcome = "not_reached"
         results.append(result)
     return answer(Trial(reply.status, verdict, results))

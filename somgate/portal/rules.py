@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from somgate.portal.calls import answer, query_of
+from somgate.portal.calls import HOUSE_RULES, answer, query_of
 from somgate.portal.pages import page
 from somgate.portal.paging import Paged, page_in_memory
 from streams.gateway import catalogue
 from streams.gateway.catalogue import Entry
-from streams.gateway.rules import KEYWORDS, RULES, Rule, rule_for
+from streams.gateway.house import HouseRule
+from streams.gateway.rules import HOUSE, KEYWORDS, RULES, Rule, rule_for
+from streams.gateway.stage_list import STAGE_BY_ID
 from streams.gateway.verdict import quote, refusal
 
 # What another schema pack could break, beyond the keywords of our own.
@@ -25,19 +27,6 @@ _OTHER_KEYWORDS = {
     *(f"format.{name}" for name in ("date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname")),
     *(f"format.{name}" for name in ("ipv4", "ipv6", "uri-reference", "iri", "iri-reference", "uri-template")),
     *(f"format.{name}" for name in ("json-pointer", "relative-json-pointer", "regex")),
-}
-_STAGE_TITLES = {
-    "door": "Firewall and rate limits",
-    "size": "Size",
-    "identity": "Identity",
-    "json": "JSON",
-    "som": "SOM version and type",
-    "grants": "Grants",
-    "idempotency": "Idempotency",
-    "sequence": "Snapshot sequence",
-    "ownership": "Ownership",
-    "commit": "Commit",
-    "request": "Requests",
 }
 _SOURCES = {
     "schema": "the standard's schemas",
@@ -51,13 +40,13 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/rules", name="rules")
 async def list_rules(request: web.Request) -> web.Response:
-    numbered, query = list(enumerate(_encoded_entries())), query_of(request, Paged)
+    numbered, query = list(enumerate(_encoded_entries(request.app[HOUSE_RULES]))), query_of(request, Paged)
     return answer(page_in_memory(numbered, query, lambda each: each[1], lambda each: (each[0], "")))
 
 
 @cache  # anyone may ask, so asking must be cheap
-def _encoded_entries() -> list[msgspec.Raw]:
-    return [msgspec.Raw(msgspec.json.encode(entry.as_json())) for entry in catalogue.entries()]
+def _encoded_entries(house_rules: tuple[HouseRule, ...]) -> list[msgspec.Raw]:
+    return [msgspec.Raw(msgspec.json.encode(entry.as_json())) for entry in catalogue.entries(house_rules)]
 
 
 @routes.get("/v1/rules/{rule_id}", name="rule")
@@ -67,14 +56,14 @@ async def rule(request: web.Request) -> web.Response:
 
 @routes.get("/rules", name="catalogue_page")
 async def catalogue_page(request: web.Request) -> web.Response:
-    return page(request, "Rules", _listing(), "catalogue")
+    return page(request, "Rules", _listing(request.app[HOUSE_RULES]), "catalogue")
 
 
 @cache
-def _listing() -> str:
-    stages = list(_STAGE_TITLES)
-    rules = [entry.rule for entry in catalogue.entries()]
-    rules.sort(key=lambda each: stages.index(each.stage) if each.id in RULES else len(stages))
+def _listing(house_rules: tuple[HouseRule, ...]) -> str:
+    stages = list(STAGE_BY_ID)
+    rules = [entry.rule for entry in catalogue.entries(house_rules)]
+    rules.sort(key=lambda each: len(stages) if _is_a_schemas(each) else stages.index(each.stage))
     sections = "".join(
         f'<section class="card rules"><h2>{escape(title)}</h2><ul>{"".join(map(_line, group))}</ul></section>'
         for title, group in groupby(rules, _group)
@@ -93,7 +82,7 @@ async def rule_page(request: web.Request) -> web.Response:
     facts = {
         "Status": it.status or "None: a note on an accepted message",
         "Source": f"{it.source} ({_SOURCES[it.source]})",
-        "Stage": _STAGE_TITLES[it.stage] if it.id in RULES else "SOM schemas",
+        "Stage": "SOM schemas" if _is_a_schemas(it) else STAGE_BY_ID[it.stage].heading,
         "Path": it.path,
         "Retry": it.status and ("Yes, with the same bytes" if it.retry else "No: the same bytes fail again"),
     }
@@ -109,6 +98,8 @@ async def rule_page(request: web.Request) -> web.Response:
 def _entry(request: web.Request) -> Entry:
     rule_id = request.match_info["rule_id"]
     try:
+        if rule_id.startswith(HOUSE):
+            return catalogue.entry(rule_id, request.app[HOUSE_RULES])
         if rule_id in RULES or rule_id.partition(".")[2] in KEYWORDS.keys() | _OTHER_KEYWORDS:
             known = {entry.rule.id: entry for entry in catalogue.entries()}
             return known.get(rule_id) or Entry(rule_for(rule_id), None)
@@ -117,8 +108,12 @@ def _entry(request: web.Request) -> Entry:
     raise refusal("route.not_found", f"There is no rule {quote(rule_id)}. /rules lists them all.")
 
 
+def _is_a_schemas(each: Rule) -> bool:
+    return each.id not in RULES and each.stage != "house"
+
+
 def _group(each: Rule) -> str:
-    return _STAGE_TITLES[each.stage] if each.id in RULES else f"Schema: {each.id.partition('.')[0]}"
+    return f"Schema: {each.id.partition('.')[0]}" if _is_a_schemas(each) else STAGE_BY_ID[each.stage].heading
 
 
 def _line(each: Rule) -> str:
@@ -130,6 +125,8 @@ def _line(each: Rule) -> str:
 
 
 def _example(entry: Entry) -> str:
+    if entry.rule.stage == "house":
+        return "<p>None. A house rule comes without one.</p>"
     if (example := entry.as_json()["example"]) is None:
         why = "It cannot arise here." if entry.rule.id in RULES else "Only another schema pack can give this rule."
         return f"<p>None. {why}</p>"

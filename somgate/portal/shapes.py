@@ -98,6 +98,14 @@ class Difference(Struct):
     truncated: bool
 
 
+class StageEntry(Struct):
+    """`in_playground` says whether a trial on this bus reports the stage."""
+
+    id: Stage
+    title: str
+    in_playground: bool
+
+
 class StageResult(Struct):
     stage: Stage
     outcome: Literal["passed", "noted", "refused", "duplicate", "skipped", "not_reached"]

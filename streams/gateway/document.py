@@ -54,7 +54,8 @@ def _exact_number(text: str, huge_numbers: Iterator[int] | None = None) -> float
     return Decimal(text)
 
 
-def _decode(body: bytes) -> Any:
+def parse(body: bytes) -> Any:
+    """The value alone, of a body that `read` has passed."""
     try:
         return _decode_usual(body)
     except _HugeNumberError:  # counting takes a decoder of its own, which is too slow for every message
@@ -75,7 +76,7 @@ def read(body: bytes) -> tuple[Any, bytes]:
     Digests are stored, so the canonical form must never change. Raises RefusalError.
     """
     try:
-        value = _decode(body)
+        value = parse(body)
         text = _write_canonical(_with_lower_id(value)).encode()
         # A repeated key costs the value a member, and so its canonical form a colon. Only an
         # escaped colon could make up for that. This takes a third of the time of a full check.

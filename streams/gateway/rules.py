@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from schemas import SCHEMA_NAMES
+from streams.gateway.stage_list import Stage as Stage
 
 Source = Literal["schema", "conformance", "sequence", "policy"]
-Stage = Literal[
-    "door", "size", "identity", "json", "som", "grants", "idempotency", "sequence", "ownership", "commit", "request"
-]
+HOUSE = "house."  # starts the id of every house rule
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,10 +197,17 @@ def schema_rule(schema: str, keyword: str) -> Rule:
     return Rule(f"{schema}.{keyword}", 400, "schema", "som", None, meaning, fix)
 
 
+def house_rule(name: str, meaning: str, fix: str = "") -> Rule:
+    """All have one status and source, so that a process without their module knows both."""
+    return Rule(HOUSE + name, 400, "policy", "house", None, meaning, fix or "Do what the refusal or the note says.")
+
+
 def rule_for(rule_id: str) -> Rule:
-    """Raises KeyError unless the id is in the table or starts with a schema's name."""
+    """Raises KeyError unless the id is in the table, starts with a schema's name, or could be a house rule's."""
     if rule := RULES.get(rule_id):
         return rule
+    if rule_id.startswith(HOUSE) and (name := rule_id.removeprefix(HOUSE)).isidentifier():
+        return house_rule(name, "The id of a house rule, a newsroom's own check. None of this name is loaded here.")
     schema, _, keyword = rule_id.partition(".")
     if schema in SCHEMA_NAMES and keyword:
         return schema_rule(schema, keyword)

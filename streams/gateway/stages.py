@@ -1,4 +1,4 @@
-"""The order of the stages.
+"""Runs the stages, in the order of `stage_list`.
 
 `examine` runs those that need only the message; `decide` runs those that need the past. The
 worker calls them apart, to claim ids between the two. Neither changes anything.
@@ -11,6 +11,7 @@ import msgspec
 
 from schemas import FAMILY_OF_TYPE
 from streams.gateway import document
+from streams.gateway.house import HouseRule, house_findings
 from streams.gateway.keys import record_key, table_key, text_or_none
 from streams.gateway.som import SomStage
 from streams.gateway.story import Story, sequence_notes, sequence_violations, story_in
@@ -62,6 +63,7 @@ class Candidate(msgspec.Struct, gc=False):
     notes: Sequence[Finding]
     story_key: bytes = b""
     story: Story | None = None  # snapshots only
+    house_rules: Sequence[HouseRule] = ()
 
     @property
     def labels(self) -> Labels:
@@ -90,8 +92,11 @@ def too_large(limit: int) -> Refused:
 
 
 class Gateway:
-    def __init__(self, som: SomStage, max_bytes: int = DEFAULT_MAX_BYTES) -> None:
+    def __init__(
+        self, som: SomStage, max_bytes: int = DEFAULT_MAX_BYTES, house_rules: Sequence[HouseRule] = ()
+    ) -> None:
         self._som = som
+        self._house_rules = house_rules
         self.max_bytes = max_bytes
 
     def judge(self, raw: bytes, terms: Terms, ledger: Ledger, at: int) -> tuple[Candidate | Rejected, Verdict]:
@@ -125,11 +130,16 @@ class Gateway:
         if kind == "story.context":
             candidate.story_key = table_key(terms.workspace, payload["story_id"])
             candidate.story = story_in(payload, correlation_id, system_id)
+        if self._house_rules:
+            candidate.house_rules = self._house_rules
         return candidate
 
 
 def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
-    """Idempotency, sequence, ownership and quota. Gives `candidate.story` its lasting owner."""
+    """Idempotency, sequence, ownership, house rules and quota. Gives `candidate.story` its lasting owner.
+
+    Raises HouseRuleError.
+    """
     terms, new, notes = candidate.terms, candidate.story, candidate.notes
 
     if (digest := ledger.digest(candidate.id_key, at)) is not None:
@@ -151,6 +161,14 @@ def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
             new.owner = last.owner
         if story_notes:
             notes = [*story_notes, *notes]
+
+    if candidate.house_rules:
+        story_id = candidate.story_id
+        last = None if story_id is None else ledger.story(table_key(terms.workspace, story_id))
+        violations, house_notes = house_findings(candidate.house_rules, candidate.body, story_id, last)
+        if violations:
+            return refuse_for(violations)
+        notes = [*notes, *house_notes]
 
     if terms.daily_quota is not None and ledger.accepted_today(terms.producer, at) >= terms.daily_quota:
         seconds_to_midnight = -((at % DAY_MS - DAY_MS) // 1000)

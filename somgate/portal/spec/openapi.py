@@ -133,7 +133,8 @@ def _refusal_statuses(operation: Operation) -> list[int]:
 
 
 def _refusal(status: int, schema: str) -> Json:
-    rules = [f"`{rule.id}`" for rule in RULES.values() if rule.status == status] + ["a schema's rule"] * (status == 400)
+    rules = [f"`{rule.id}`" for rule in RULES.values() if rule.status == status]
+    rules += ["a schema's rule", "a house rule"] * (status == 400)
     why = f": {', '.join(rules)}" if schema == "Refused" else ""
     response: Json = {
         "description": f"{HTTPStatus(status).phrase}{why}.",

@@ -97,6 +97,7 @@ BY_TAG: dict[str, list[Operation]] = {
                   ref("Accepted"), body=ref("Message"), status=202, more=_VERDICTS),
         Operation("playground", f"POST {TENANT}/playground", "anyone",
                   "Try a message without grants, and see how each stage went", shapes.Trial, body=ref("Message")),
+        Operation("stages", "GET /v1/stages", "public", "List the stages in order", Page[shapes.StageEntry], Paged),
         Operation("samples", "GET /v1/samples", "public",
                   "List a valid message of each SOM type", Page[shapes.Sample], Paged),
     ],

@@ -3,15 +3,6 @@ import { badge, button, empty, failure, fill, h, head, load, select } from "./do
 import { formatted, lineAt, linesOf, marked } from "./json.js";
 import { findingList } from "./record.js";
 
-const STAGES = {
-  size: "Size",
-  json: "JSON",
-  som: "SOM",
-  grants: "Grants",
-  idempotency: "Idempotency",
-  sequence: "Sequence",
-  ownership: "Ownership",
-};
 const OUTCOMES = {
   passed: ["✓", "Passed"],
   noted: ["!", "Noted"],
@@ -21,9 +12,12 @@ const OUTCOMES = {
   not_reached: ["", "Not reached"],
 };
 
-function stages(results) {
-  return Object.entries(STAGES).map(([stage, title]) => {
-    const outcome = results?.find((each) => each.stage === stage).outcome;
+/** A trial's results, or without any the stages that it will have. */
+function stages(listed, results) {
+  const outcomes = new Map(results?.map(({ stage, outcome }) => [stage, outcome]));
+  const shown = listed.filter((stage) => (results ? outcomes.has(stage.id) : stage.in_playground));
+  return shown.map(({ id, title }) => {
+    const outcome = outcomes.get(id);
     const [sign, word] = OUTCOMES[outcome] ?? ["", "Waiting"];
     return h(
       `li.${outcome ?? "waiting"}`,
@@ -41,7 +35,7 @@ function summary({ status, verdict }) {
 }
 
 export function playgroundView({ rule }) {
-  const pipeline = h("ol.card.pipeline", { "aria-label": "Stages" }, stages());
+  const pipeline = h("ol.card.pipeline", { "aria-label": "Stages" });
   const editor = h("textarea.editor", {
     "aria-label": "Message",
     spellcheck: "false",
@@ -54,6 +48,11 @@ export function playgroundView({ rule }) {
   );
   const picker = h("span");
   let latest = 0;
+  let listed = [];
+
+  async function listStages() {
+    if (!listed.length) listed = await all("/v1/stages");
+  }
 
   function write(text) {
     editor.value = text;
@@ -74,11 +73,12 @@ export function playgroundView({ rule }) {
 
   function check() {
     const [text, turn, view] = [editor.value, ++latest, h("div")];
-    fill(pipeline, stages());
+    fill(pipeline, stages(listed));
     fill(result, view);
     load(view, async () => {
       const trial = await call("POST", `${tenant()}/playground`, text);
-      if (turn === latest) fill(pipeline, stages(trial.stages));
+      await listStages();
+      if (turn === latest) fill(pipeline, stages(listed, trial.stages));
       const { violations, tolerated = [], truncated } = trial.verdict;
       const [findings, tone] = violations ? [violations, "bad"] : [tolerated, "warn"];
       const message = marked(text, findings, tone);
@@ -104,7 +104,8 @@ export function playgroundView({ rule }) {
       check();
     }
   }
-  offerExamples().catch((error) => fill(result, failure(error)));
+  const showStages = () => pipeline.hasChildNodes() || fill(pipeline, stages(listed));
+  Promise.all([listStages().then(showStages), offerExamples()]).catch((error) => fill(result, failure(error)));
 
   const run = button("Check", check, "primary");
   run.title = "Ctrl+Enter";

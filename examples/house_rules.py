@@ -1,0 +1,9 @@
+"""A house rule. Try it: somgate check --rules examples/house_rules.py FILE"""
+
+
+def only_owner_kills(message, story):
+    """Only the system that owns a story may kill it."""
+    killing = message["payload"].get("story_type") == "KILLED"
+    if killing and story and story["owner"] != message["originating_system"]["system_id"]:
+        return f"Ask {story['owner']}, which owns the story, to kill it."
+    return None
