@@ -19,6 +19,7 @@ from streams import logs, runtime
 from streams.gateway.verdict import RefusalError
 from streams.kafka import KafkaException
 from streams.logs import fields, log
+from streams.registry.identity import MAX_TOKEN_LENGTH
 from streams.settings import SetupError
 from streams.topics import UnreachableError
 
@@ -56,11 +57,20 @@ def _not_about_a_client(record: logging.LogRecord) -> bool:
 
 async def _serve(settings: IngressSettings, extensions: Sequence[Extension]) -> None:
     context, stop = Context(settings), runtime.stop_signal()
-    runner = web.AppRunner(make_app(context, extensions), shutdown_timeout=settings.verdict_wait_seconds + 1)
+    runner = web.AppRunner(
+        make_app(context, extensions),
+        access_log=None,
+        auto_decompress=False,  # `Bodies` inflates, within the size limit
+        max_field_size=MAX_TOKEN_LENGTH + 64,
+        keepalive_timeout=settings.idle_timeout_seconds,
+        shutdown_timeout=settings.verdict_wait_seconds + 1,
+    )
     await runner.setup()
+    assert runner.server is not None
+    listener = Listener(runner.server, settings, Shedder(context))
     try:
         try:
-            await Listener(runner, settings, Shedder(context)).start()
+            await listener.start(settings.host, settings.port)
         except OSError as error:
             raise SetupError(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
         while not context.connected and not stop.is_set():
@@ -71,9 +81,10 @@ async def _serve(settings: IngressSettings, extensions: Sequence[Extension]) -> 
         for extension in extensions if context.connected else ():
             extension.connected(runner.app)
         runtime.tune()
-        log.info("Serving", extra=fields(addresses=runner.addresses))
+        log.info("Serving", extra=fields(addresses=[each.getsockname() for each in listener.sockets]))
         await stop.wait()
     finally:
+        listener.stop()
         await runner.cleanup()  # waiting requests get their verdicts first
         await asyncio.to_thread(context.close)
     log.info("Stopped")

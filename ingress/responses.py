@@ -27,14 +27,14 @@ def refused_response(refused: Refused, *, dry_run: bool = False) -> web.Response
     return reply_response(reply_of(0, refused, dry_run=dry_run))
 
 
-def raw_response(refused: Refused, *, close: bool) -> bytes:
-    """For writing straight to a socket."""
+def raw_response(refused: Refused) -> bytes:
+    """For writing straight to a socket that is about to be closed."""
     body = encode(refused)
     lines = [
         f"HTTP/1.1 {refused.status_code} {refused.error}",
         "Content-Type: application/json",
         f"Content-Length: {len(body)}",
-        *(["Connection: close"] if close else []),
+        "Connection: close",
         *([f"Retry-After: {refused.retry_after}"] if refused.retry_after else []),
     ]
     return "\r\n".join(lines).encode() + b"\r\n\r\n" + body

@@ -1,124 +1,127 @@
-"""One client's connection, below the routes: the bound on request heads, floods, and what is not HTTP."""
+"""One client's connection. It stands between the socket and aiohttp, to bound request heads and word every error."""
 
 import asyncio
 import select
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, cast
 
 from aiohttp import StreamReader, web
-from aiohttp.http import HttpProcessingError, HttpVersion11, RawRequestMessage
 
 from ingress import metrics
-from ingress.responses import raw_response, refused_response
+from ingress.responses import raw_response
 from streams.gateway.verdict import Refused, refuse
 from streams.logs import log
-from streams.registry.identity import MAX_TOKEN_LENGTH
 
-if TYPE_CHECKING:
-    from ingress.guards.listener import Listener
+MAX_HEAD_BYTES = 65_536  # aiohttp bounds each header, but not their sum
+_TURNS_TO_START = 16  # of the event loop. aiohttp takes two or three to start a request whose head is complete.
+_LONG_HEAD = refuse("request.invalid", f"The request's headers are longer than {MAX_HEAD_BYTES:,} bytes.")
+_MALFORMED = refuse("request.invalid", "The request is not well-formed HTTP/1.1, or has too long a header.")
 
-MAX_HEAD_BYTES = 65_536
-_OPTIONS: dict[str, Any] = {
-    "access_log": None,
-    "auto_decompress": False,  # `Bodies` inflates, within the size limit
-    "max_field_size": MAX_TOKEN_LENGTH + 64,
-}
+Handler = Callable[[web.BaseRequest, "HttpConnection"], Awaitable[web.StreamResponse]]
+Callback = Callable[["HttpConnection"], None]
 
 
-class HttpConnection(web.RequestHandler):
-    def __init__(self, listener: "Listener", http: web.Server, idle_seconds: float) -> None:
-        super().__init__(http, loop=asyncio.get_running_loop(), keepalive_timeout=idle_seconds, **_OPTIONS)
-        self._listener = listener
+class HttpConnection(asyncio.Protocol):
+    def __init__(self, http: asyncio.Protocol, on_open: Callback, on_close: Callback) -> None:
+        self.serving = False
+        self._http = http
+        self._on_open, self._on_close = on_open, on_close
         self._last_body: StreamReader | None = None
-        self._head_bytes = 0
+        self._bytes_ahead = 0  # since the last body ended: a head, and perhaps what follows it
+        self._head_check: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        if self in self._listener.open:
-            self._listener.silent[self] = None
-        else:  # dropped while it was being set up
-            self.drop()
+        self._transport = cast(asyncio.Transport, transport)
+        self._on_open(self)
+        self._http.connection_made(cast(asyncio.Transport, GuardedTransport(self._transport, self)))
 
-    def has_unread_input(self) -> bool:
-        poll = select.poll()
-        if self.transport:
-            poll.register(self.transport.get_extra_info("socket"), select.POLLIN)
-        return bool(poll.poll(0))
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_close(self)
+        self._http.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        self._listener.silent.pop(self, None)
-        waiter = self._waiter  # aiohttp's handler, between two requests
-        if waiter is None or waiter.done() or self._listener.shedder.room > len(self._listener.unrouted):
-            self._parse(data)
-            return
-        self._waiter = None  # it sleeps on, unless a request is left for it
+        if self._last_body is None or self._last_body.is_eof():
+            self._bytes_ahead += len(data)
+            self._check_head()
+        self._http.data_received(data)
+
+    def _check_head(self) -> None:
+        if self._bytes_ahead > MAX_HEAD_BYTES and not self.serving and not self._head_check:
+            self._head_check = asyncio.create_task(self._refuse_unless_a_request_starts())
+
+    async def _refuse_unless_a_request_starts(self) -> None:
+        for _ in range(_TURNS_TO_START):
+            await asyncio.sleep(0)
+        self.drop(_LONG_HEAD)
+
+    async def serve(self, request: web.BaseRequest, handler: Handler) -> web.StreamResponse:
+        """Writes the response too, so that whatever is written at another time is known to be aiohttp's."""
+        ahead, self._bytes_ahead = self._bytes_ahead, 0
+        self.serving, self._last_body = True, request.content
+        if self._head_check:
+            self._head_check.cancel()
+            self._head_check = None
         try:
-            self._parse(data)
-            self._shed()
+            if ahead > MAX_HEAD_BYTES and _header_bytes(request) > MAX_HEAD_BYTES:
+                self.drop(_LONG_HEAD)
+            else:
+                response = await handler(request, self)
+                await response.prepare(request)
+                await response.write_eof()
+                return response
+        except ConnectionError:  # the client has gone
+            self.drop()
+        except Exception:
+            log.exception("A request failed outside its route")
+            failed = refuse("bus.internal_error", "The request could not be served.")
+            self.drop(None if request.writer.output_size else failed)
         finally:
-            self._waiter = waiter
-        if self._messages and not waiter.done():
-            waiter.set_result(None)
+            self.serving = False
+            self._check_head()
+        return web.Response()  # never sent: the connection is closing
 
-    def _shed(self) -> None:
-        """Only a lone, whole request on a connection that stays open and has read its answers."""
-        if len(self._messages) != 1 or not self.transport or self.transport.get_write_buffer_size():
-            return
-        head, body = self._messages[0]
-        if (
-            not isinstance(head, RawRequestMessage)
-            or head.version != HttpVersion11
-            or head.should_close
-            or head.upgrade
-        ):
-            return
-        if body.is_eof() and self._parser and (answer := self._listener.shedder.answer(head.method, head.path)):
-            self._messages.clear()
-            self._parser.message_consumed()
-            self._last_body = None
-            self._listener.unrouted.discard(self)
-            self.transport.write(answer)
-
-    def _parse(self, data: bytes) -> None:
-        """aiohttp bounds each header, but not their sum."""
-        in_head, queued = self._last_body is None or self._last_body.is_eof(), len(self._messages)
-        super().data_received(data)
-        if len(self._messages) > queued:  # a head is complete
-            self._last_body, self._head_bytes = self._messages[-1][1], 0
-            self._listener.unrouted.add(self)
-        elif in_head:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:
-                what = f"The request's headers are longer than {MAX_HEAD_BYTES:,} bytes."
-                self.drop(refuse("request.invalid", what))
-
-    def handle_error(
-        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
-    ) -> web.StreamResponse:
-        """aiohttp's own answer and log line quote the request, which may hold a token."""
-        if isinstance(exc, ConnectionError) or request.writer.output_size:
-            raise ConnectionError("the client has gone, or has had part of an answer")
-        if isinstance(exc, HttpProcessingError):
-            refused = refuse("request.invalid", "The request is not well-formed HTTP/1.1, or has too long a header.")
-        else:
-            log.error("A request failed before it was routed", exc_info=exc)
-            refused = refuse("bus.internal_error", "The request could not be served.")
-        response = refused_response(metrics.counted(refused))
-        response.force_close()
-        return response
+    def has_spoken(self) -> bool:
+        """Input that is not yet read counts."""
+        if self._bytes_ahead or self._last_body is not None or self._transport.is_closing():
+            return True
+        poll = select.poll()
+        poll.register(self._transport.get_extra_info("socket"), select.POLLIN)
+        return bool(poll.poll(0))
 
     def drop(self, answer: Refused | None = None) -> None:
-        self._forget()
-        if self.transport:
-            if answer:
-                self.transport.write(raw_response(metrics.counted(answer), close=True))
-            self.transport.abort()
+        self._on_close(self)
+        if answer and not self._transport.is_closing():
+            self._transport.write(raw_response(metrics.counted(answer)))
+        self._transport.abort()
 
-    def connection_lost(self, exc: BaseException | None) -> None:
-        self._forget()
-        super().connection_lost(exc)
 
-    def _forget(self) -> None:
-        self._listener.open.discard(self)
-        self._listener.unrouted.discard(self)
-        self._listener.idle_since.pop(self, None)
-        self._listener.silent.pop(self, None)
+def _header_bytes(request: web.BaseRequest) -> int:
+    return sum(len(name) + len(value) + len(b": \r\n") for name, value in request.raw_headers)
+
+
+class GuardedTransport:
+    """What aiohttp writes to. Its own answer to a malformed request is replaced: it would quote any token in it."""
+
+    def __init__(self, transport: asyncio.Transport, connection: HttpConnection) -> None:
+        self.connection = connection
+        self.is_closing = transport.is_closing  # asked before each write, and `__getattr__` is slow
+        self._transport = transport
+
+    def write(self, data: bytes) -> None:
+        if self.connection.serving:
+            self._transport.write(data)
+        else:
+            self._transport.write(raw_response(metrics.counted(_MALFORMED)))
+            self._transport.close()
+
+    def writelines(self, parts: Iterable[bytes]) -> None:
+        self.write(b"".join(parts))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)

@@ -161,6 +161,27 @@ def test_headers_that_go_on_and_on_are_refused(bus, wires):
     assert refusal(wires(bus.ingresses[0]).send(head).answer()) == (400, "request.invalid")
 
 
+@pytest.mark.parametrize(("count", "verdict"), [(8, (200, None)), (9, (400, "request.invalid"))])
+def test_a_head_that_arrives_whole_has_the_same_bound(bus, wires, count, verdict):
+    filler = b"".join(b"X-%d: %b\r\n" % (number, b"x" * 8000) for number in range(count))
+    assert refusal(wires(bus.ingresses[0]).send(HEALTH[:-2] + filler + b"\r\n").answer()) == verdict
+
+
+def test_a_large_body_behind_a_waiting_request_is_not_taken_for_headers(tight, sender, wires):
+    small, large, wire = encode(snapshot()), padded(snapshot(), 90_000), wires(sender.ingress)
+    with paused(tight.workers[0].process):
+        wire.send(publish_head(sender, len(small), "messages") + small + publish_head(sender, len(large), "messages"))
+        wait_for_gauge(sender.ingress, "waiting", 1)
+        wire.send(large)
+    answers = b""
+    while answers.count(b'"accepted":true') < 2:
+        more = wire.socket.recv(65_536)
+        assert more, answers
+        answers += more
+    assert refusal(wire.send(b"not HTTP\r\n\r\n").answer()) == (400, "request.invalid")
+    assert wire.closed()
+
+
 def test_large_bodies_on_one_connection_are_not_taken_for_headers(regular, wires):
     wire = wires(regular.ingress)
     for size, status in ((200_000, 202), (900_000, 413), (200_000, 202)):

@@ -4,7 +4,7 @@ import zlib
 import pytest
 
 from ingress.guards.inflater import Inflater
-from tests.ingress.guarded import Wire, refusal
+from tests.ingress.guarded import Wire, publish_head, refusal
 from tests.messages import encode, snapshot
 
 INVALID = (400, "request.invalid")
@@ -54,3 +54,11 @@ def test_a_body_that_breaks_off_is_not_published(regular):
     with Wire(regular.ingress) as wire:
         wire.start_publish(regular, len(encode(message)) + 1).send(encode(message))
     assert regular.publish(message).status_code == 202
+
+
+def test_a_client_that_expects_100_continue_gets_it_and_then_its_verdict(regular):
+    body, go_on = encode(snapshot()), b"HTTP/1.1 100 Continue\r\n\r\n"
+    with Wire(regular.ingress) as wire:
+        wire.send(publish_head(regular, len(body), "messages")[:-2] + b"Expect: 100-continue\r\n\r\n")
+        assert wire.socket.recv(len(go_on)) == go_on
+        assert wire.send(body).answer().status_code == 202
