@@ -7,9 +7,10 @@ from functools import partial
 from bench import contenders, rig, workload
 from bench.rig import Rig, Series
 from streams import kafka
-from streams.settings import WorkerSettings
-from streams.worker.store import Store
-from streams.worker.takeover import TakeOver
+from streams.engine.assignment import AssignmentListener
+from streams.engine.store import Store
+from streams.engine.takeover import TakeOver
+from streams.judge.bus import stream_topics
 from tests.harness import Bus
 
 WARM_UP = 25_000  # enough for the JVM's compiler
@@ -40,14 +41,15 @@ def measure(on: Rig, names: tuple[str, ...] = tuple(CONTENDERS)) -> Series:
 
 def _rebuild_seconds(bus: Bus, round_: int) -> float:
     """A whole take-over with no local store, fencing included."""
-    settings = WorkerSettings(**bus.settings.model_dump())
-    store = Store(bus.folder / f"rebuilt-{round_}", bus.layout)
+    settings, topics = bus.settings, stream_topics(bus.layout)
+    store = Store(bus.folder / f"rebuilt-{round_}", topics)
     began = time.perf_counter()
-    holding = TakeOver(settings, bus.layout, bus.registry.bus, store, kafka.admin(settings)).run(
+    name, admin = f"{settings.topic_prefix}worker", kafka.admin(settings)
+    assignment = TakeOver(name, settings, topics, store, admin, AssignmentListener()).run(
         list(range(rig.PARTITIONS)), 0
     )
     seconds = time.perf_counter() - began
     store.close()
-    if (reached := sum(progress.next for progress in holding.progress.values())) != WARM_UP + MEASURED:
+    if (reached := sum(progress.next for progress in assignment.progress.values())) != WARM_UP + MEASURED:
         raise rig.WrongCountError(f"the rebuilt store has reached {reached}")
     return seconds

@@ -14,10 +14,11 @@ from bench.inflating import peak_megabytes
 from bench.rig import PARTITIONS, WORKSPACE, Rig, Series
 from streams import kafka
 from streams.clock import now_ms
+from streams.engine.batch import PartitionWrites
+from streams.engine.entries import timed
 from streams.gateway.keys import table_key
 from streams.gateway.story import story_in
-from streams.worker import entries
-from streams.worker.batch import PartitionChanges
+from streams.judge import entries
 from tests.harness import Bus
 
 MOST = 1_000_000
@@ -47,10 +48,10 @@ def _seeder(bus: Bus) -> Any:
 
 def _seed_somgate(bus: Bus, count: int) -> None:
     producer, story, now = _seeder(bus), _story(), now_ms()
-    changes: defaultdict[int, PartitionChanges] = defaultdict(PartitionChanges)
+    changes: defaultdict[int, PartitionWrites] = defaultdict(PartitionWrites)
     for partition, story_key, id_key in _stored(count):
         producer.produce(bus.topics.changelog, story, entries.STORY + story_key, partition)
-        changes[partition].ids[entries.ID + id_key] = entries.id_value(_DIGEST, now)
+        changes[partition].packed[entries.ID + id_key] = timed(_DIGEST, now)
     for partition, changed in changes.items():
         changed.latest = now
         for key, pack in changed.packs(partition):

@@ -32,7 +32,7 @@ _MOST_CONNECTIONS = 4000
 _THROTTLED_WORKER = f"""
 import asyncio
 from somgate.cli import main
-from streams.worker.admission import Admission
+from streams.judge.admission import Admission
 
 async def admit(self, partition, records, unhindered=Admission.admit):
     await asyncio.sleep(len(records) / {CAPACITY})

@@ -10,7 +10,7 @@ from bench import rig, workload
 from bench.peers.stages import Judge
 from bench.rig import Rig, Series, WrongCountError
 from streams import kafka
-from streams.worker.feed import Feed
+from streams.engine.feed import Feed
 from tests.harness import Bus
 
 ASSETS = (50, 500)

@@ -14,14 +14,15 @@ _MAC_BYTES = 16
 
 
 class Kind(IntEnum):
-    """Kinds below STORY carry a message."""
-
     PUBLISH = 0
     VALIDATE = 1
     PLAYGROUND = 2  # a dry run without grants
     STORY = 10
     HANDOFF = 11
     PROBE = 12
+
+
+WITH_MESSAGE = frozenset({Kind.PUBLISH, Kind.VALIDATE, Kind.PLAYGROUND})
 
 
 class ReplyTo(msgspec.Struct, array_like=True, frozen=True, gc=False):

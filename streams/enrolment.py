@@ -10,6 +10,7 @@ import msgspec
 from streams import bus_record, kafka, topics
 from streams.attestation import HEADER, Attester
 from streams.bus_record import BusRecord, Difference
+from streams.engine import entries
 from streams.gateway.verdict import RefusalError
 from streams.kafka import Admin
 from streams.logs import exit_for, exit_now, fields, log
@@ -21,7 +22,6 @@ from streams.registry.writing import Write
 from streams.settings import BusSettings, KafkaSettings, SetupError
 from streams.topic_specs import Topics
 from streams.topics import Found, Layout, MissingTopicsError
-from streams.worker import entries
 
 _LAST_SIGNED = 50  # intake offsets of each partition
 _LAST_CHANGES = 2000

@@ -78,7 +78,9 @@ def sender(settings: KafkaSettings, topic: str, config: dict[str, Any]) -> Sende
     return made
 
 
-def transactional(settings: KafkaSettings, transactional_id: str, config: dict[str, Any] | None = None) -> Producer:
+def transactional(
+    settings: KafkaSettings, transactional_id: str, config: dict[str, Any] | None = None, topic: str | None = None
+) -> Producer:
     """Blocks until what the id's earlier holder left open has ended. That holder can commit no more."""
     defaults = {
         "transactional.id": transactional_id,
@@ -90,7 +92,7 @@ def transactional(settings: KafkaSettings, transactional_id: str, config: dict[s
     # With no broker connected yet, librdkafka would wait half a second before it looks for the coordinator.
     # The first answer can come over the bootstrap connection, which is then closed.
     for _ in range(2):
-        client.list_topics(f"{settings.topic_prefix}admin", TIMEOUT)
+        client.list_topics(topic or f"{settings.topic_prefix}admin", TIMEOUT)
     client.init_transactions(TIMEOUT)
     return client
 

@@ -16,7 +16,7 @@ def ingress() -> None:
 def worker() -> None:
     """Judge the intake topic of an existing cluster. Configured by SOMGATE_* variables."""
     from streams.settings import WorkerSettings
-    from streams.worker.main import run
+    from streams.worker import run
 
     with explained_setup():
         run(WorkerSettings())

@@ -22,9 +22,9 @@ from somgate.local import CONNECTION_FILE
 from somgate.local.kafka_distribution import class_path, java
 from somgate.local.kafka_node import LocalKafka
 from somgate.processes import LOOPBACK, Process, StartError
+from streams.engine import disk
 from streams.logs import EXIT_SETUP
 from streams.settings import SetupError
-from streams.worker import disk
 
 FORMAT = 1
 WORKSPACE = "demo"

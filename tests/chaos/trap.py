@@ -30,9 +30,9 @@ def wait_until_frozen(child):
     assert os.WIFSTOPPED(os.waitpid(child.process.pid, os.WUNTRACED)[1])
 
 
-def _install(folder):
-    from streams.worker.changelog import Writer
-    from streams.worker.commit import Committer
+def install(folder):
+    from streams.engine.changelog import Writer
+    from streams.engine.commit import Committer
 
     order = {}
     commit = Committer.commit
@@ -64,7 +64,7 @@ def _install(folder):
 if __name__ == "__main__":
     data_dir = Path(os.environ["SOMGATE_DATA_DIR"])
     runpy.run_path(str(Path(__file__).with_name("clock.py")))["install"](data_dir)  # `tests` is not on the path
-    _install(data_dir)
+    install(data_dir)
     from somgate.cli import main
 
     main()

@@ -13,7 +13,7 @@ from somgate.local.kafka_node import LocalKafka
 from streams.gateway.examples import SCENARIOS
 from streams.gateway.keys import table_key
 from streams.gateway.rules import RULES
-from streams.worker.claims import Stake
+from streams.judge.claims import PartitionClaim
 from tests.harness import Bus, Role, until
 from tests.ingress.guarded import Wire, extra_ingress, listening, paused, refusal, through
 from tests.messages import encode, snapshot
@@ -82,7 +82,7 @@ def _claimed(_, request):
     bus = request.getfixturevalue("new_bus")(partitions=2).start(workers=2)
     client = bus.connect()
     id_key = table_key(client.workspace, SCENARIOS["commit.contention"].request.body["message_id"])
-    claim = msgspec.msgpack.encode([1, [Stake(partition, 10**9, 10**9, [id_key]) for partition in (0, 1)]])
+    claim = msgspec.msgpack.encode([1, [PartitionClaim(partition, 10**9, 10**9, [id_key]) for partition in (0, 1)]])
     bus.default_producer.produce(bus.topics.claims, claim, b"a worker that is committing", 0)
     assert not bus.default_producer.flush(30)
     yield client

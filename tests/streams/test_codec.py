@@ -7,7 +7,7 @@ import pytest
 from aiokafka.conn import create_conn
 from aiokafka.protocol.fetch import FetchRequest
 
-from streams.worker import record_batches
+from streams.engine import record_batches
 from tests.messages import padded, snapshot
 
 

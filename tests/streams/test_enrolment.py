@@ -9,11 +9,11 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from streams import kafka, topics
+from streams.engine import entries
 from streams.enrolment import enrol
 from streams.registry.view import Registry
 from streams.settings import BusSettings, SetupError
 from streams.topic_specs import Topics
-from streams.worker import entries
 from tests.harness import until
 from tests.messages import snapshot
 from tests.somgate.commands import settings_of, somgate

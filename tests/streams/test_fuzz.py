@@ -13,11 +13,11 @@ import pytest
 from streams.attestation import HEADER, Attestation, Attester, Kind, ReplyTo
 from streams.clock import now_ms
 from streams.gateway.verdict import RefusalError
+from streams.judge.claims import PartitionClaim
 from streams.records import Reply, pack_replies, unpack_replies
 from streams.registry.identity import Identities
 from streams.registry.model import Connection, Principal, Workspace
 from streams.registry.tokens import Tokens
-from streams.worker.claims import Stake
 from tests.harness import Bus, story_on, until
 from tests.messages import encode, snapshot
 from tests.streams.fuzzing import SCALE, Fuzzer
@@ -143,7 +143,7 @@ def test_damaged_claims_replies_and_registry_entries_stop_nothing(fuzz, target):
     client, write = target.connect(), target.default_producer.produce
     assert_all_go_on(target, client)
     reply = target.records("replies")[-1]
-    claim = msgspec.msgpack.encode([1, [Stake(0, 0, 0, [b"id"]), Stake(1, 0, 0, [])]])
+    claim = msgspec.msgpack.encode([1, [PartitionClaim(0, 0, 0, [b"id"]), PartitionClaim(1, 0, 0, [])]])
     principal = Principal("never-asked", "audience", "subject")
     connection = Connection("c1", "fuzzed", "name", 1, suspensions=((1, 2),), rotations=(1,), principal=principal)
     entries = [json.loads(msgspec.json.encode(entry)) for entry in (Workspace("fuzzed", 1), connection)]

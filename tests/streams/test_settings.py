@@ -6,9 +6,9 @@ from faust.transport.drivers.aiokafka import server_list
 from pydantic import ValidationError
 
 from ingress.settings import IngressSettings
+from streams.engine import faust_edge
 from streams.kafka_security import aiokafka_options, librdkafka_options
 from streams.settings import WorkerSettings
-from streams.worker import faust_edge
 from tests.streams.settings_page import PAGE, page
 
 KEY = "k" * 32
@@ -60,7 +60,7 @@ def test_an_empty_variable_is_unset(read):
 )
 def test_every_client_is_given_the_same_servers(read, tmp_path, values, servers):
     settings = read(**values)
-    app = faust_edge.make_app(WorkerSettings(), tmp_path)
+    app = faust_edge.make_app("workers", WorkerSettings(), tmp_path, 6)
     assert librdkafka_options(settings)["bootstrap.servers"] == ",".join(servers)
     assert aiokafka_options(settings)["bootstrap_servers"] == server_list(app.conf.broker, 0) == servers
 

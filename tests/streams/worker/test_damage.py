@@ -5,13 +5,13 @@ from uuid import uuid4
 import pytest
 
 from somgate.local.kafka_node import LocalKafka
-from streams.worker import cursor
+from streams.engine import cursor
 from tests.chaos.cluster import events
 from tests.chaos.damage import flip_bit
 from tests.harness import Bus, until
 from tests.messages import snapshot
 from tests.somgate.commands import settings_of, somgate
-from tests.streams.worker.feeding import read_to_the_end
+from tests.streams.engine.feeding import read_to_the_end
 
 FORGETFUL = {
     "transactional.id.expiration.ms": "1000",

@@ -1,11 +1,15 @@
 """Format 1, byte for byte. Changelogs outlive releases: a change here needs a new FORMAT and a way across."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from streams.engine import entries as engine_entries
+from streams.engine.entries import Origin, Owner, Progress
 from streams.gateway.story import Story
-from streams.worker import entries
-from streams.worker.entries import Origin, Owner, Progress
+from streams.judge import entries as judge_entries
 
+entries = SimpleNamespace(**vars(engine_entries) | vars(judge_entries))  # they share the changelog
 STORY = Story(2**70, "2026-03-14T09:30:00Z", "ACTIVE", "c", ["slug"], {"a": "VIDEO"}, "mam", "ncs")
 
 
@@ -33,15 +37,15 @@ def test_values_keep_their_bytes(value, stored, decode):
 
 
 def test_keys_keep_their_bytes():
-    kinds = "STORY", "ID_PACK", "USAGE", "PROGRESS", "OWNER", "ID", "APPLIED", "ORIGIN"
+    kinds = "STORY", "PACK", "USAGE", "PROGRESS", "OWNER", "ID", "APPLIED", "ORIGIN"
     assert (entries.FORMAT, b"".join(getattr(entries, kind) for kind in kinds)) == (1, b"stqpoiam")
     assert entries.partition_key(entries.OWNER, 258) == b"o\x01\x02"
-    assert entries.usage_key(3, "client") == b"q\x00\x03client"
+    assert entries.USAGE + entries.usage_key(3, "client") == b"q\x00\x03client"
     assert entries.pack_key(1, 2, 3, 4).hex() == "74000100000000000000020000000000000003" + "0004"
 
 
 def test_id_packs_keep_their_bytes():
-    value = entries.id_value(b"0123456789abcdef", 258)
+    value = entries.timed(b"0123456789abcdef", 258)
     stored = b"\x81\xc4\x05iw\x00id\xc4\x160123456789abcdef\x00\x00\x00\x00\x01\x02"
     assert entries.encode_pack({b"iw\0id": value}) == stored
-    assert entries.split_id_value(entries.decode_pack(stored)[b"iw\0id"]) == (b"0123456789abcdef", 258)
+    assert entries.split_timed(entries.decode_pack(stored)[b"iw\0id"]) == (b"0123456789abcdef", 258)

@@ -5,10 +5,10 @@ import asyncio
 import aiokafka
 import pytest
 
-from streams.worker.record_batches import MAX_HEADERS, MAX_INFLATED_BYTES
+from streams.engine.record_batches import MAX_HEADERS, MAX_INFLATED_BYTES
 from tests.chaos.cluster import events
 from tests.messages import encode, padded, rules, snapshot
-from tests.streams.worker.feeding import read_to_the_end
+from tests.streams.engine.feeding import read_to_the_end
 
 ROOMY = {"message_max_bytes": 200_000_000, "batch_size": 200_000_000, "linger_ms": 60_000}
 

@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 
 from streams import kafka
-from streams.worker.feed import MAX_RECORDS
+from streams.engine.feed import MAX_RECORDS
 from tests.chaos import trap
 from tests.chaos.cluster import events
 from tests.harness import Bus, headers, story_on, until

@@ -6,13 +6,14 @@ from contextlib import closing
 import pytest
 
 from streams import kafka, topics
-from streams.bus_record import BusRecord
+from streams.engine import entries
+from streams.engine.assignment import AssignmentListener
+from streams.engine.changelog import Writer
+from streams.engine.store import Store
+from streams.engine.takeover import TakeOver
+from streams.judge.bus import stream_topics
 from streams.logs import EXIT_SETUP
-from streams.settings import SetupError, WorkerSettings
-from streams.worker import entries
-from streams.worker.changelog import Writer
-from streams.worker.store import Store
-from streams.worker.takeover import TakeOver
+from streams.settings import SetupError
 from tests.chaos.cluster import events, rebuilds
 from tests.harness import headers, story_on, until
 from tests.messages import rules, snapshot
@@ -89,7 +90,7 @@ def test_ids_expire_while_stories_stay_and_an_id_accepted_again_survives_a_rebui
         client.story(story_id)  # ids expire by record time, so time needs a record
         return [record.key()[:1] for record in bus.records("changelog") if record.value() is None]
 
-    assert until(tombstones, "the id to expire") == [entries.ID_PACK]
+    assert until(tombstones, "the id to expire") == [entries.PACK]
     assert rules(client.publish(first).json()) == ["sequence_number.not_increasing"]
 
     # With the default retention, only an id that has really left the store is free.
@@ -106,7 +107,7 @@ def test_ids_expire_while_stories_stay_and_an_id_accepted_again_survives_a_rebui
 def test_a_store_ahead_of_the_changelog_is_rebuilt_and_a_lost_changelog_stops_the_worker(started):
     bus, worker, client = started()
     assert client.publish(first := snapshot(story_on(bus, 0))).status_code == 202
-    store = Store(worker.stop().folder, bus.layout)
+    store = Store(worker.stop().folder, stream_topics(bus.layout))
     store.apply({}, {0: 1_000_000})
     store.close()
     worker.start().wait()
@@ -142,6 +143,6 @@ def test_a_broker_that_spends_two_offsets_on_a_transaction_ends_the_take_over(ne
 
     monkeypatch.setattr(Writer, "commit", commit_with_one_more_offset)
     bus = new_bus(partitions=2)
-    settings, record = WorkerSettings(**bus.settings.model_dump()), BusRecord(2, {}, "default", ())
-    with closing(Store(tmp_path, bus.layout)) as store, pytest.raises(SetupError, match="spends 2 offsets"):
-        TakeOver(settings, bus.layout, record, store, kafka.admin(settings)).run([0, 1], 1)
+    name, settings, its = bus.settings.topic_prefix, bus.settings, stream_topics(bus.layout)
+    with closing(Store(tmp_path, its)) as store, pytest.raises(SetupError, match="spends 2 offsets"):
+        TakeOver(name, settings, its, store, kafka.admin(settings), AssignmentListener()).run([0, 1], 1)

@@ -1,0 +1,120 @@
+"""What a topology is declared on. It reads like Faust's App, and has one underneath.
+
+Unlike Faust's, every write to a topic or a table joins one Kafka transaction with the offsets that caused it.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import faust
+from prometheus_client import Counter
+
+from streams.engine import entries, faust_edge, tables
+from streams.engine.assignment import AssignmentListener
+from streams.engine.batch import Buffer
+from streams.engine.outputs import CommittedCounter, Packer, Replies, Topic
+from streams.engine.store import Store
+from streams.engine.stream_topics import StreamTopics
+from streams.engine.task import Fetch, Timer
+from streams.logs import exit_now
+from streams.settings import DEFAULT_SESSION_SECONDS, KafkaSettings
+
+Agent = Callable[[faust.StreamT[bytes]], Awaitable[None]]
+To = TypeVar("To")
+Reply = TypeVar("Reply")
+
+
+class App:
+    """Its consumer group is `name` + "s", and partition n's transactional id is `name` + "-n"."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: KafkaSettings,
+        topics: StreamTopics,
+        data_dir: Path,
+        *,
+        session_seconds: float = DEFAULT_SESSION_SECONDS,
+        activity: str = "Processing",
+    ) -> None:
+        """Opens the store. `activity` is what the log calls the agent's work. Raises SetupError."""
+        self.name = name
+        self.settings = settings
+        self.topics = topics
+        self.data_dir = data_dir
+        self.session_seconds = session_seconds
+        self.activity = activity
+        self.listener = AssignmentListener()
+        self.buffer = Buffer(Store(data_dir, topics))
+        self.faust: Any = faust_edge.make_app(f"{name}s", settings, data_dir, session_seconds, tables.Table)
+        self.written_topics: list[str] = []
+        self.timers: list[Timer] = []
+        self.expiring: tables.ExpiringTable | None = None
+        self.reply_topic: Replies[Any, Any] | None = None
+        self._prefixes = {entries.PACK, entries.OWNER, entries.APPLIED, entries.ORIGIN}
+        self.progress = self.Table("progress", prefix=entries.PROGRESS)
+
+    def topic(self, name: str) -> Topic:
+        self.written_topics.append(name)
+        return Topic(name, self.buffer)
+
+    def Table(self, name: str, *, prefix: bytes) -> tables.Table:
+        """All tables share the changelog and the store. The one byte of `prefix` begins this one's keys there."""
+        return self._table(name, prefix, self.buffer.put)
+
+    def ExpiringTable(self, name: str, *, prefix: bytes, seconds: float) -> tables.ExpiringTable:
+        if self.expiring:
+            raise ValueError("an app can have only one expiring table")
+        self.expiring = tables.ExpiringTable(
+            self._table(name, prefix, self.buffer.pack), self.buffer, int(seconds * 1000)
+        )
+        return self.expiring
+
+    def _table(self, name: str, prefix: bytes, write: Callable[[bytes, Any], None]) -> tables.Table:
+        if len(prefix) != 1 or prefix in self._prefixes:
+            raise ValueError(f"the prefix of {name} must be one byte, and none of {sorted(self._prefixes)}")
+        self._prefixes.add(prefix)
+        access = prefix, self.buffer.get, write, self.buffer.scan
+        changelog = self._faust_topic(self.topics.changelog.name)
+        table: tables.Table = self.faust.Table(name, changelog_topic=changelog, options={"access": access})
+        return table
+
+    def replies(self, topic: str, pack: Packer[To, Reply]) -> Replies[To, Reply]:
+        """Answers that leave after their transaction has committed, and at most once."""
+        self.reply_topic = Replies(topic, pack, self.buffer)
+        return self.reply_topic
+
+    def counter(self, metric: Counter) -> CommittedCounter:
+        return CommittedCounter(metric, self.buffer)
+
+    def agent(self, intake: Topic) -> Callable[[Agent], None]:
+        if intake.name != self.topics.intake.name:
+            raise ValueError(f"the agent reads {self.topics.intake.name}")
+
+        def register(agent: Agent) -> None:
+            @wraps(agent)
+            async def until_it_fails(stream: faust.StreamT[bytes]) -> None:
+                try:
+                    await agent(stream)
+                except Exception as error:  # Faust would restart the agent, and skip the event
+                    exit_now("The agent failed", error)
+
+            self.faust.agent(self._faust_topic(intake.name), name=agent.__name__)(until_it_fails)
+
+        return register
+
+    async def fetches(self, stream: faust.StreamT[bytes]) -> AsyncIterator[Fetch]:
+        """Faust spends more on an event than most agents do on a record, so an event is a whole fetch."""
+        async for event in stream.events():
+            yield (fetch := faust_edge.content_of(event))
+            if not (fetch.revoked or fetch.processed.is_set()):
+                raise RuntimeError("the agent must go through all of `fetch.in_transaction()`")
+
+    def timer(self, seconds: float) -> Callable[[Callable[[int], None]], None]:
+        """Calls a function with each assigned partition, this often and between fetches. It may write."""
+        return lambda function: self.timers.append(Timer(seconds, function))
+
+    def _faust_topic(self, name: str) -> Any:
+        return self.faust.topic(name, key_type=bytes, value_type=bytes, value_serializer="raw", acks=False)

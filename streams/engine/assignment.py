@@ -1,0 +1,29 @@
+"""What an instance has once it has taken over its partitions, and how an app hears of that."""
+
+from dataclasses import dataclass
+
+from streams.engine.changelog import Writer
+from streams.engine.entries import Progress
+from streams.engine.standby import Standby
+
+
+@dataclass
+class Assignment:
+    writer: Writer
+    epochs: dict[int, int]  # by partition: the offset of this instance's owner record
+    progress: dict[int, Progress]  # by intake partition
+    standby: Standby | None  # None: there is no other instance
+
+
+class AssignmentListener:
+    """Most apps need none of these."""
+
+    def resume(self, partition: int, stored: Progress | None) -> Progress:
+        """Where to go on in an intake partition. It may block, and raise SetupError."""
+        return stored or Progress()
+
+    def assigned(self, assignment: Assignment) -> None:
+        """Before the assignment's first fetch. It may block."""
+
+    def revoked(self) -> None:
+        """On the event loop, before the assignment's last commit. End what the agent may be waiting for."""

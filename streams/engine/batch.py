@@ -1,0 +1,102 @@
+"""What one transaction will write, and the buffer through which tables see it early."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from streams.engine import entries
+from streams.engine.store import Store
+
+MAX_RECORDS = 2000
+MAX_BYTES = 8 << 20
+_ENTRIES_PER_PACK = 500
+ANY_PARTITION = -1
+
+Headers = list[tuple[str, str | bytes | None]]
+Output = tuple[str, bytes, bytes | None, int, Headers | None]  # topic, value, key, partition, headers
+
+
+class PartitionWrites:
+    """For one partition of the changelog."""
+
+    __slots__ = ("entries", "latest", "next", "packed")
+
+    def __init__(self) -> None:
+        self.entries: dict[bytes, bytes | None] = {}  # in the order of their last writes
+        self.packed: dict[bytes, bytes] = {}  # the expiring table's
+        self.latest = 0  # the newest record time
+        self.next = 0  # the intake offset reached
+
+    def packs(self, partition: int) -> Iterator[tuple[bytes, bytes]]:
+        """The expiring table's new entries as a few changelog records, not one each."""
+        packed = iter(self.packed.items())
+        for number in range(-(-len(self.packed) // _ENTRIES_PER_PACK)):
+            pack = entries.encode_pack(dict(islice(packed, _ENTRIES_PER_PACK)))
+            yield entries.pack_key(partition, self.latest, self.next, number), pack
+
+
+class Batch:
+    def __init__(self) -> None:
+        self.written: dict[bytes, bytes | None] = {}  # every table write, for reads
+        self.partitions: defaultdict[int, PartitionWrites] = defaultdict(PartitionWrites)
+        self.reached: dict[int, int] = {}  # the next offset of each intake partition
+        self.outputs: list[Output] = []
+        self.replies: defaultdict[Any, list[Any]] = defaultdict(list)  # by recipient
+        self.counts: Counter[tuple[Any, tuple[object, ...]]] = Counter()  # by metric and labels
+        self.records = 0
+        self.read_bytes = 0
+        self.written_bytes = 0
+        self.oldest: int | None = None  # the earliest append time
+
+    @property
+    def sent(self) -> int:
+        return len(self.outputs) + sum(map(len, self.replies.values()))
+
+    @property
+    def full(self) -> bool:
+        return self.records >= MAX_RECORDS or max(self.read_bytes, self.written_bytes) >= MAX_BYTES
+
+
+class Buffer:
+    """Reads see the open batch, then the batch in flight, then the disk."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.open = Batch()
+        self.flying: dict[bytes, bytes | None] = {}
+        self.writes: PartitionWrites | None = None  # of the partition being processed
+
+    def get(self, key: bytes) -> bytes | None:
+        if key in (written := self.open.written) or key in (written := self.flying):
+            return written[key]
+        return self.store.get(key)
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        newer = {key: value for key, value in (self.flying | self.open.written).items() if key.startswith(prefix)}
+        stored = (entry for entry in self.store.scan(prefix, _after(prefix)) if entry[0] not in newer)
+        return heapq.merge(stored, sorted((key, value) for key, value in newer.items() if value is not None))
+
+    def put(self, key: bytes, value: bytes | None) -> None:
+        writes = self.writes or _outside_transaction()
+        writes.entries.pop(key, None)
+        self.open.written[key] = writes.entries[key] = value
+
+    def pack(self, key: bytes, value: bytes) -> None:
+        self.open.written[key] = (self.writes or _outside_transaction()).packed[key] = value
+
+    def take(self) -> Batch:
+        batch, self.open = self.open, Batch()
+        self.flying = batch.written
+        return batch
+
+
+def _after(prefix: bytes) -> bytes:
+    """The least key that is greater than all that begin so."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1])
+
+
+def _outside_transaction() -> PartitionWrites:
+    raise RuntimeError("tables are written only within `fetch.in_transaction()`, or by a timer")

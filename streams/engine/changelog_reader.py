@@ -1,0 +1,109 @@
+"""Reads the changelog into the local store: to restore, and to follow other instances' partitions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from streams import kafka
+from streams.engine import entries, metrics
+from streams.engine.entries import OWNER, PROGRESS, Owner, partition_key
+from streams.engine.store import Store
+from streams.engine.stream_topics import StreamTopics
+from streams.kafka import TopicPartition
+from streams.settings import KafkaSettings, SetupError
+
+_CONFIG = {
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "fetch.wait.max.ms": 100,
+    "queued.min.messages": 10_000,
+    "fetch.max.bytes": 1 << 20,  # compressed, and a changelog compresses well
+    "max.partition.fetch.bytes": 128 << 10,
+}
+
+
+@dataclass
+class Seen:
+    """How far the local store has come in one changelog partition."""
+
+    offset: int
+    epoch: int = -1  # the offset of the latest owner record, if one was read in this assignment
+    owner: Owner | None = None
+    next_intake: int = 0
+
+
+class ChangelogReader:
+    """For one thread at a time. Others may read `seen`, which moves only after the store has."""
+
+    def __init__(self, settings: KafkaSettings, topics: StreamTopics, store: Store) -> None:
+        self._topics = topics
+        self._store = store
+        self._consumer = kafka.reader(settings, _CONFIG)
+        self.seen = {partition: Seen(store.applied(partition)) for partition in range(topics.partitions)}
+        for partition, seen in self.seen.items():
+            if stored := store.get(partition_key(OWNER, partition)):
+                seen.owner = self._checked_owner(stored)
+            if stored := store.get(partition_key(PROGRESS, partition)):
+                seen.next_intake = self._next_intake(stored)
+        self._consumer.assign(
+            [
+                TopicPartition(topics.changelog.name, p, seen.offset or kafka.OFFSET_BEGINNING)
+                for p, seen in self.seen.items()
+            ]
+        )
+
+    def leave(self, partitions: Iterable[int]) -> None:
+        """From now on the committer writes these to the store."""
+        self._consumer.remove([TopicPartition(self._topics.changelog.name, p) for p in partitions])
+
+    def also_read(self, topic: str, offset: int) -> None:
+        self._consumer.add(TopicPartition(topic, 0, offset))
+
+    def step(self) -> list[Any]:
+        """Apply what has arrived, waiting a moment if nothing has. Returns other topics' records."""
+        changelog = self._topics.changelog.name
+        changes: dict[bytes, bytes | None] = {}
+        last: dict[int, Any] = {}
+        ends: dict[int, int] = {}
+        owners: dict[int, Any] = {}
+        others = []
+        records: list[Any] = kafka.take(self._consumer, 2000, 0.1)
+        for record in records:
+            if record.error():  # the end of a partition
+                if record.topic() == changelog:
+                    ends[record.partition()] = record.offset()
+            elif record.topic() != changelog:
+                others.append(record)
+            else:
+                changes[key := record.key()] = record.value()
+                last[record.partition()] = record
+                if key[0] == OWNER[0]:
+                    owners[record.partition()] = record
+
+        checked = {partition: self._checked_owner(record.value()) for partition, record in owners.items()}
+        applied = {partition: record.offset() + 1 for partition, record in last.items()}
+        if changes:
+            self._store.apply(changes, applied)
+            metrics.RESTORED.inc(len(records) - len(others))
+        for partition in applied.keys() | ends.keys():
+            seen = self.seen[partition]
+            if partition in owners:
+                seen.owner, seen.epoch = checked[partition], owners[partition].offset()
+            if stored := changes.get(partition_key(PROGRESS, partition)):
+                seen.next_intake = self._next_intake(stored)
+            seen.offset = max(seen.offset, applied.get(partition, 0), ends.get(partition, 0))
+        return others
+
+    def _next_intake(self, stored: bytes) -> int:
+        """An earlier intake's offset would make records of the new one look processed."""
+        progress = entries.decode_progress(stored)
+        return progress.next if progress.intake_id == self._topics.intake.id else 0
+
+    def _checked_owner(self, value: bytes) -> Owner:
+        owner = entries.decode_owner(value)
+        if owner.format > entries.FORMAT:
+            raise SetupError(f"The changelog has format {owner.format}, which needs a newer somgate.")
+        return owner
+
+    def close(self) -> None:
+        self._consumer.close()

@@ -1,0 +1,221 @@
+"""Every reach into Faust's private parts. tests/streams/engine/test_faust_edge.py fails when an upgrade moves one.
+
+Faust keeps the agent, the group, the assignment and the Table API. Fetching, committing and
+restoring are ours; topology.md says why.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import faust
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+from faust.app.base import BootStrategy
+from faust.auth import OAuthCredentials
+from faust.stores.base import SerializedStore
+from faust.tables.manager import TableManager
+from faust.types import TP
+from faust.types.tuples import ConsumerMessage
+from mode import CrashingSupervisor
+
+from streams.group_refusals import explain_refusal
+from streams.kafka_security import aiokafka_options
+from streams.logs import fields, log
+from streams.settings import KafkaSettings, SetupError
+
+_NEVER = 1e9  # seconds
+
+
+class _WithoutRecovery(TableManager):
+    """Faust would subscribe to the changelog and replay it uncommitted. Our take-over does that job."""
+
+    @property
+    def changelog_topics(self) -> set[str]:
+        return set()
+
+    async def on_start(self) -> None:
+        self._tables_registered.set()
+
+    def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        pass
+
+    async def on_rebalance(self, *_: Any, **__: Any) -> None:
+        pass
+
+    async def wait_until_recovery_completed(self) -> bool:
+        return False
+
+
+class _WithoutProducer(BootStrategy):
+    enable_kafka_producer = False
+
+
+class _App(faust.App):
+    BootStrategy = _WithoutProducer
+
+
+class _BufferedStore(SerializedStore[bytes, bytes]):
+    """One table's keys in the shared RocksDB, behind the write buffer."""
+
+    prefix: bytes
+    read: Callable[[bytes], bytes | None]
+    write: Callable[[bytes, bytes | None], None]
+    scan: Callable[[bytes], Iterator[tuple[bytes, bytes]]]
+
+    def _get(self, key: bytes) -> bytes | None:
+        return self.read(self.prefix + key)
+
+    def _set(self, key: bytes, value: Any) -> None:
+        self.write(self.prefix + key, value)
+
+    def _del(self, key: bytes) -> None:
+        self.write(self.prefix + key, None)
+
+    def _contains(self, key: bytes) -> bool:
+        return self._get(key) is not None
+
+    def _by_key_only(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("these tables have only get, put, delete and scan")
+
+    _clear = _size = _iterkeys = _itervalues = _iteritems = _by_key_only
+    reset_state = backup_partition = restore_backup = _by_key_only
+
+
+class BufferedTable(faust.Table[bytes, bytes]):
+    """Writes wait for our transaction instead of going to Faust's producer. Keys and values stay bytes."""
+
+    data: Any
+
+    def _new_store(self) -> Any:
+        store = _BufferedStore("rocksdb://", self.app, self)
+        store.prefix, store.read, store.write, store.scan = self.options["access"]  # type: ignore[index]
+        return store
+
+    def get(self, key: bytes, /) -> bytes | None:  # type: ignore[override]
+        return self.data._get(key)  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: bytes, value: bytes) -> None:
+        self.data._set(key, value)
+
+    def __getitem__(self, key: bytes) -> bytes:
+        if (value := self.get(key)) is None:
+            raise KeyError(key)
+        return value
+
+    def __delitem__(self, key: bytes) -> None:
+        self.data._del(key)
+
+    def __contains__(self, key: Any) -> bool:
+        return self.get(key) is not None
+
+
+def make_app(
+    group: str,
+    settings: KafkaSettings,
+    data_dir: Path,
+    session_seconds: float,
+    table: type[BufferedTable] = BufferedTable,
+) -> faust.App:
+    return _App(
+        group,
+        broker=[f"kafka://{server}" for server in settings.kafka.split(",")],
+        broker_credentials=_credentials(settings),
+        broker_client_id="somgate",
+        broker_session_timeout=session_seconds,
+        broker_heartbeat_interval=min(0.5, session_seconds / 4),  # how soon it hears of a rebalance
+        broker_rebalance_timeout=30,
+        broker_request_timeout=35,
+        broker_max_poll_interval=_NEVER,  # Faust's consumer never polls; the watchdog finds a stuck worker
+        broker_commit_interval=_NEVER,
+        consumer_auto_offset_reset="earliest",
+        datadir=data_dir,
+        Table=table,
+        TableManager=_WithoutRecovery,
+        Monitor=faust.Sensor,
+        agent_supervisor=CrashingSupervisor,
+        stream_wait_empty=False,
+        table_standby_replicas=0,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,
+    )
+
+
+def _credentials(settings: KafkaSettings) -> Any:
+    options = aiokafka_options(settings)
+    context = options["ssl_context"]  # Faust ignores its own setting for it once it has SASL credentials
+    if provider := options["sasl_oauth_token_provider"]:
+        return OAuthCredentials(oauth_cb=provider, ssl_context=context)
+    if settings.kafka_sasl_mechanism:
+        return faust.SASLCredentials(
+            username=options["sasl_plain_username"],
+            password=options["sasl_plain_password"],
+            mechanism=settings.kafka_sasl_mechanism,
+            ssl_context=context,
+        )
+    return context and faust.SSLCredentials(context)
+
+
+class Group:
+    """The consumer group, through Faust's aiokafka client, which runs on a thread of its own."""
+
+    def __init__(self, app: faust.App, topic: str) -> None:
+        self._app: Any = app
+        self._topic = topic
+
+    @property
+    def generation(self) -> int:
+        return int(self._app.consumer_generation_id)
+
+    @property
+    def failure(self) -> BaseException | None:
+        """A SetupError if the brokers refuse what the settings ask for."""
+        thread, conf = self._app.consumer._thread, self._app.conf
+        # aiokafka stops coordinating after an error, and keeps it for the next fetch, which we never make.
+        coordinator = thread._consumer and thread._consumer._coordinator
+        error = self._app.crash_reason or thread.crash_reason or getattr(coordinator, "_pending_exception", None)
+        refusal = explain_refusal(error, conf.id, conf.broker_session_timeout)
+        return SetupError(" ".join(refusal)) if refusal else error
+
+    def pause_fetching(self) -> None:
+        """aiokafka would fetch whatever is assigned, whether or not anyone reads it."""
+        thread = self._app.consumer._thread
+        thread.thread_loop.call_soon_threadsafe(lambda: thread._consumer.pause(*thread._consumer.assignment()))
+
+    def open_flow(self) -> None:
+        """What Faust does at the end of its own recovery, less starting its fetcher."""
+        self._app.flow_control.resume()
+        if self._app.rebalancing:  # a take-over can also follow a change of topics
+            self._app.on_rebalance_end()
+
+    async def deliver(self, partition: int, content: Any) -> None:
+        """Send one event to the intake topic's agent. `content_of` gives `content` back."""
+        message = ConsumerMessage(
+            self._topic, partition, 0, 0, 0, {"content": content}, None, b"", None, generation_id=self.generation
+        )
+        await self._app.consumer.callback(message)
+
+    async def publish_offsets(self, offsets: Mapping[int, int]) -> bool:
+        """For lag tools only: the changelog is the authority. Faust's own commit would crash on an error."""
+        thread = self._app.consumer._thread
+
+        async def commit() -> bool:
+            try:
+                await thread._consumer.commit({TopicPartition(self._topic, p): at for p, at in offsets.items()})
+            except KafkaError as error:
+                log.debug("The group's offsets were not updated", extra=fields(cause=repr(error)))
+                return False
+            return True
+
+        return bool(await thread.call_thread(commit))
+
+    async def leave(self) -> None:
+        """Leave at once. Stopping the whole app takes seconds."""
+        thread = self._app.consumer._thread
+        if thread._consumer is not None:
+            await thread.call_thread(thread._consumer.stop)
+
+
+def content_of(event: Any) -> Any:
+    return event.message.headers["content"]

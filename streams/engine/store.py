@@ -1,0 +1,193 @@
+"""An instance's RocksDB: a copy of the changelog's committed entries, for all partitions."""
+
+import fcntl
+import shutil
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import rocksdict
+
+from streams.clock import now_ms
+from streams.engine import disk, entries
+from streams.engine.entries import APPLIED, ORIGIN, PACK, Origin, partition_key, split_timed
+from streams.engine.stream_topics import StreamTopics
+from streams.logs import exit_for, exit_now, fields, log
+from streams.settings import SetupError
+
+_BLOCK_CACHE = 32 << 20
+_MEMTABLE = 16 << 20
+
+Entries = Mapping[bytes, bytes | None]
+
+
+def _options() -> rocksdict.Options:
+    blocks = rocksdict.BlockBasedOptions()
+    blocks.set_block_cache(rocksdict.Cache(_BLOCK_CACHE))
+    blocks.set_bloom_filter(10, False)  # nearly every key looked up is new
+    options = rocksdict.Options(raw_mode=True)
+    options.set_block_based_table_factory(blocks)
+    options.set_write_buffer_size(_MEMTABLE)
+    options.set_memtable_prefix_bloom_ratio(0.05)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_keep_log_file_num(3)
+    return options
+
+
+class Store:
+    """Never holds what Kafka has not committed. Found damaged, it is rebuilt."""
+
+    def __init__(self, data_dir: Path, topics: StreamTopics) -> None:
+        """Raises SetupError."""
+        try:
+            data_dir.mkdir(parents=True, exist_ok=True)
+            self._lock_file = (data_dir / "worker.lock").open("w")
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(f"Another worker is using {data_dir}. Give each its own SOMGATE_DATA_DIR.") from None
+        except OSError as error:
+            raise disk.unusable(data_dir, error) from None
+        disk.require_room(data_dir, disk.TO_START)
+        self._folder = data_dir / "rocksdb"
+        self._damage_mark = data_dir / "rebuild"
+        self._topics = topics
+        self._writing = threading.Lock()
+        self._unlogged = rocksdict.WriteOptions()
+        # The changelog is the write-ahead log. rocksdict's stubs call this property a method.
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        self._db: Any = None
+        if reason := self._open():
+            self.rebuild(reason)
+
+    def _open(self) -> str | None:
+        """Why the store on disk cannot be used, if it cannot."""
+        if self._damage_mark.exists():
+            return "it was found damaged"
+        try:
+            self._db = rocksdict.Rdict(str(self._folder), _options())
+            stored = self._db.get(ORIGIN)
+            origin = None if stored is None else entries.decode_origin(stored)
+        except Exception as error:  # rocksdict raises nothing narrower
+            if refusal := disk.refusal_in(error, self._folder):
+                raise refusal from None
+            return f"it cannot be opened: {error}"
+        if origin is None:
+            self._mark_origin()
+            return None
+        if origin.format != entries.FORMAT:
+            return f"it has format {origin.format}"
+        if origin.changelog_id != self._topics.changelog.id:
+            return "it is from another cluster or changelog"
+        if origin.restored_at != self._topics.restored_at:
+            return "the bus has been restored from a backup"
+        if now_ms() - origin.current_at > self._topics.tombstone_ms:
+            return "it is older than the changelog's tombstones"
+        return None
+
+    def rebuild(self, reason: str) -> None:
+        """Empty the store. The next take-over fills it from the changelog."""
+        log.warning("Rebuilding the local store", extra=fields(reason=reason))
+        self._db = None  # closes it
+        try:
+            self._damage_mark.touch()
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._db = rocksdict.Rdict(str(self._folder), _options())
+            self._mark_origin()
+            self._damage_mark.unlink()
+        except Exception as error:
+            raise disk.unusable(self._folder, error) from None
+
+    def _mark_origin(self) -> None:
+        self._db[ORIGIN] = self._origin()
+
+    def _origin(self) -> bytes:
+        return entries.encode(Origin(entries.FORMAT, self._topics.changelog.id, now_ms(), self._topics.restored_at))
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            return self._db.get(key)  # type: ignore[no-any-return]
+        except Exception as error:
+            self._damaged(error)
+
+    def applied(self, partition: int) -> int:
+        return int(self.get(partition_key(APPLIED, partition)) or 0)
+
+    def scan(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The entries from `start` up to `end`, as they were when the first was asked for."""
+        bounds = rocksdict.ReadOptions()
+        bounds.set_iterate_upper_bound(end)
+        try:
+            cursor = self._db.iter(bounds)
+            cursor.seek(start)
+            while cursor.valid() and (key := cursor.key()) < end:
+                yield key, cursor.value()
+                cursor.next()
+            cursor.status()
+        except Exception as error:
+            self._damaged(error)
+
+    def apply(
+        self, changes: Entries, applied: Mapping[int, int], unpacked: Mapping[bytes, bytes] | None = None
+    ) -> None:
+        """Write changelog entries and the offsets that they reach, atomically.
+
+        The committer passes what its packs hold. For replayed packs they are worked out here.
+        """
+        with self._writing:
+            try:
+                batch = rocksdict.WriteBatch(raw_mode=True)
+                put = batch.put
+                for key, value in changes.items():
+                    if value is not None:
+                        put(key, value)
+                    else:
+                        batch.delete(key)
+                        for expired in self._keys_only_in(key):
+                            batch.delete(expired)
+                for key, value in (self._newest_in_packs(changes) if unpacked is None else unpacked).items():
+                    put(key, value)
+                for partition, offset in applied.items():
+                    put(partition_key(APPLIED, partition), b"%d" % offset)
+                put(ORIGIN, self._origin())
+                self._db.write(batch, self._unlogged)
+            except Exception as error:
+                self._damaged(error)
+
+    def _keys_only_in(self, pack_key: bytes) -> list[bytes]:
+        """A key may have been put anew since it expired, and then it stays."""
+        if not pack_key.startswith(PACK) or (stored := self._db.get(pack_key)) is None:
+            return []
+        pack = entries.decode_pack(stored)
+        return [key for key, held in zip(pack, self._db.get(list(pack)), strict=True) if held == pack[key]]
+
+    def _newest_in_packs(self, changes: Entries) -> dict[bytes, bytes]:
+        """Partitions replay in any order, so an expired value of a key can arrive after a later one."""
+        unpacked: dict[bytes, bytes] = {}
+        for key, value in changes.items():
+            if value is not None and key.startswith(PACK):
+                pack = entries.decode_pack(value)
+                for again in pack.keys() & unpacked.keys():
+                    pack[again] = max(pack[again], unpacked[again], key=_time_of)
+                unpacked |= pack
+        for key, held in zip(unpacked, self._db.get(list(unpacked)), strict=True):
+            if held is not None:
+                unpacked[key] = max(unpacked[key], held, key=_time_of)
+        return unpacked
+
+    def _damaged(self, error: Exception) -> NoReturn:
+        if refusal := disk.refusal_in(error, self._folder):
+            exit_for(refusal, "Writing the store")
+        try:
+            self._damage_mark.touch()
+        finally:
+            exit_now("The local store failed, and will be rebuilt at the next start", error)
+
+    def close(self) -> None:
+        self._db.close()
+        self._lock_file.close()
+
+
+def _time_of(timed: bytes) -> int:
+    return split_timed(timed)[1]

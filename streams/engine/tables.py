@@ -1,0 +1,63 @@
+"""Tables of bytes. Reads see the agent's own writes at once, and other instances' once they are committed and copied.
+
+A write belongs to the partition being processed, so each key must be written from one partition only.
+"""
+
+from collections.abc import Iterator
+
+from streams.engine import entries
+from streams.engine.batch import Buffer
+from streams.engine.faust_edge import BufferedTable
+
+_EXPIRE_EVERY_MS = 1000
+_EXPIRED_PACKS_PER_TURN = 256
+_EXPIRED_BYTES_PER_TURN = 256 << 10
+
+
+class Table(BufferedTable):
+    def put(self, key: bytes, value: bytes) -> None:
+        self.data.write(self.data.prefix + key, value)
+
+    def delete(self, key: bytes) -> None:
+        self.data.write(self.data.prefix + key, None)
+
+    def scan(self, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The entries whose keys begin so, of all partitions, in the order of their keys."""
+        return ((key[1:], value) for key, value in self.data.scan(self.data.prefix + prefix))
+
+
+class ExpiringTable:
+    """For many small entries that are written once. They are logged in packs, and expire by record time."""
+
+    def __init__(self, table: Table, buffer: Buffer, retention_ms: int) -> None:
+        self._table = table
+        self._buffer = buffer
+        self._retention = retention_ms
+        self._expired_up_to: dict[int, bytes] = {}
+        self._expire_at: dict[int, int] = {}
+
+    def get(self, key: bytes, at: int) -> bytes | None:
+        if (stored := self._table.get(key)) is None:
+            return None
+        value, written_at = entries.split_timed(stored)
+        return value if at - written_at < self._retention else None
+
+    def put(self, key: bytes, value: bytes, at: int) -> None:
+        self._table.put(key, entries.timed(value, at))
+
+    def start_afresh(self) -> None:
+        """At a take-over, after which the store may hold other packs."""
+        self._expired_up_to, self._expire_at = {}, {}
+
+    def expire(self, partition: int, at: int) -> None:
+        """Ends a bounded number of the partition's old packs, each with one tombstone."""
+        if at < self._expire_at.get(partition, 0) or at <= self._retention:
+            return
+        start = max(self._expired_up_to.get(partition, b"") + b"\0", entries.partition_key(entries.PACK, partition))
+        room, packs = _EXPIRED_BYTES_PER_TURN, 0
+        for key, pack in self._buffer.store.scan(start, entries.pack_key(partition, at - self._retention)):
+            self._buffer.put(key, None)
+            self._expired_up_to[partition] = key
+            if (room := room - len(pack)) < 0 or (packs := packs + 1) == _EXPIRED_PACKS_PER_TURN:
+                return
+        self._expire_at[partition] = at + _EXPIRE_EVERY_MS

@@ -1,0 +1,177 @@
+"""One assignment's work, from the end of its take-over to the next rebalance: fetch, process, commit."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from streams.clock import now_ms
+from streams.engine import entries, metrics
+from streams.engine.assignment import Assignment
+from streams.engine.commit import Committer
+from streams.engine.cursor import Loss
+from streams.engine.entries import Progress
+from streams.engine.feed import Feed, Slice
+from streams.engine.record_batches import MAX_INFLATED_BYTES, Record
+from streams.kafka import Admin, Sender
+from streams.logs import fields, log
+
+if TYPE_CHECKING:
+    from streams.engine.app import App
+
+_GATHER_SECONDS = 0.01  # between fetches, while a commit is in flight anyway
+_HOLD_SECONDS = 2  # the longest that a batch stays open for more
+_HOLD_SECONDS_WITH_OTHERS = 0.5  # another instance may be waiting for it
+_LOSSES = {
+    "retention": "retention removed them before they were judged",
+    "damaged": "their batch is damaged",
+    "too_large": f"their batch inflates past {MAX_INFLATED_BYTES:,} bytes",
+}
+
+
+class Timer(NamedTuple):
+    seconds: float
+    function: Callable[[int], None]
+
+
+class Part(NamedTuple):
+    """One intake partition's share of a fetch."""
+
+    partition: int
+    records: list[Record]
+    losses: list[Loss]  # the engine logs and counts them
+    progress: Progress  # its `senders` are the agent's to change, and are committed with the offset
+
+
+class Fetch:
+    """An agent may look at `parts` and await things first. It writes only while it goes through `in_transaction`."""
+
+    def __init__(self, task: "Task", slices: dict[int, Slice]) -> None:
+        progress = task.assignment.progress
+        self.parts = [Part(number, each.records, each.losses, progress[number]) for number, each in slices.items()]
+        self.processed = asyncio.Event()
+        self._task = task
+        self._slices = slices
+
+    @property
+    def revoked(self) -> bool:
+        """Then its records are the next owner's, and `in_transaction` gives nothing."""
+        return self._task.closed
+
+    def commit_earlier(self) -> None:
+        """Have what earlier fetches wrote committed now. Call it before waiting for another instance."""
+        self._task.committer.release()
+
+    def in_transaction(self) -> Iterator[Part]:
+        """Do not await in this loop: the committer waits for its end."""
+        if not self.revoked:
+            with self._task.committer.lock:
+                for part in self.parts:
+                    self._task.begin(part.partition)
+                    yield part
+                    self._task.finish(part, self._slices[part.partition].next)
+            self.processed.set()
+
+
+class Task:
+    def __init__(self, app: "App", assignment: Assignment, admin: Admin, replies: Sender | None) -> None:
+        starts = {partition: progress.next for partition, progress in assignment.progress.items()}
+        self.assignment = assignment
+        self.closed = False
+        self.committer = Committer(app.buffer, assignment.writer, replies, app.reply_topic)
+        self.committer.committed |= starts
+        self._app = app
+        self._buffer = app.buffer
+        self._partitions = app.topics.partitions
+        self._feed = Feed(app.settings, app.topics.intake.name, starts, admin)
+        self._due = {timer: time.monotonic() + timer.seconds for timer in app.timers}
+        if app.expiring:
+            app.expiring.start_afresh()
+        if assignment.standby:
+            assignment.standby.start()
+
+    async def run(self, deliver: Callable[[Fetch], Awaitable[None]]) -> None:
+        """Hand the agent one fetch at a time. Faust drops an event only in a rebalance, which ends the task."""
+        committer, feed, held = self.committer, self._feed, False
+        longest = _HOLD_SECONDS_WITH_OTHERS if self.assignment.standby else _HOLD_SECONDS
+        while True:
+            await committer.room()
+            if not feed.behind:
+                await committer.pause(_GATHER_SECONDS)
+            if slices := await feed.fetch(wait=not held and not committer.busy):
+                await deliver(fetch := Fetch(self, slices))
+                await fetch.processed.wait()
+            if self._due:
+                self._run_timers()
+            # Fetches and transactions have high fixed costs. So the batch stays open through a backlog,
+            # and until the last commit has ended and what arrived meanwhile has joined it.
+            held = committer.busy or (feed.behind and committer.open_seconds < longest)
+            committer.release(hold_for_more=held)
+
+    @property
+    def saturated(self) -> bool:
+        return self._feed.behind
+
+    def begin(self, partition: int) -> None:
+        self._buffer.writes = self._buffer.open.partitions[partition % self._partitions]
+
+    def finish(self, part: Part, next_offset: int) -> None:
+        batch, writes, (partition, records, losses, progress) = self._buffer.open, self._buffer.writes, part
+        assert writes is not None
+        for loss in losses:
+            _report(partition, loss)
+        if records:
+            first, last = records[0].appended_at, records[-1].appended_at
+            batch.records += len(records)
+            batch.read_bytes += sum([len(record.value) for record in records])
+            batch.oldest = min(batch.oldest or first, first)
+            writes.latest = max(writes.latest, last)
+            if self._app.expiring:
+                self._app.expiring.expire(partition % self._partitions, last)
+        progress.next = batch.reached[partition] = next_offset
+        if partition < self._partitions or not writes.next:
+            writes.next = next_offset
+        self._store_progress(partition)
+
+    def _store_progress(self, partition: int) -> None:
+        """It goes last, so a standby that sees it has all the rest. And it puts the partition under the fence."""
+        self._app.progress.put(
+            entries.partition_key(b"", partition), entries.encode(self.assignment.progress[partition])
+        )
+        self._buffer.writes = None
+
+    def _run_timers(self) -> None:
+        now = time.monotonic()
+        for timer in [timer for timer, due in self._due.items() if due <= now]:
+            self._due[timer] = now + timer.seconds
+            with self.committer.lock:
+                for partition in self.assignment.epochs:
+                    self._run_timer(timer, partition)
+
+    def _run_timer(self, timer: Timer, partition: int) -> None:
+        """One that writes nothing costs no transaction."""
+        batch = self._buffer.open
+        was_open, sent = partition in batch.partitions, batch.sent
+        self.begin(partition)
+        timer.function(partition)
+        writes = batch.partitions[partition]
+        if writes.packed:  # they make a pack's key
+            writes.latest, writes.next = max(writes.latest, now_ms()), self.assignment.progress[partition].next
+        if was_open or writes.entries or writes.packed or batch.sent != sent:
+            self._store_progress(partition)
+        else:
+            self._buffer.writes = None
+            del batch.partitions[partition]
+
+    async def close(self) -> None:
+        """Commit what has been processed. Call it once `run` has been cancelled."""
+        self.closed = True
+        self._app.listener.revoked()
+        await self.committer.close()
+        standby = self.assignment.standby
+        await asyncio.gather(self._feed.close(), *([asyncio.to_thread(standby.close)] if standby else []))
+
+
+def _report(partition: int, loss: Loss) -> None:
+    log.critical(f"Intake records were lost: {_LOSSES[loss.cause]}", extra=fields(**loss.details(partition)))
+    metrics.LOST.labels(loss.cause).inc(len(loss.offsets))

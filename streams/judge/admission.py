@@ -1,0 +1,162 @@
+"""Reads an intake record as far as it can be read without the tables. Nothing in it is trusted."""
+
+import msgspec
+
+from streams.attestation import HEADER, WITH_MESSAGE, Attestation, Attester, Kind
+from streams.engine.record_batches import Record
+from streams.gateway.keys import bounded, record_key
+from streams.gateway.stages import Candidate, Gateway, Labels, Rejected, labels_of, too_large
+from streams.gateway.terms import Terms
+from streams.gateway.verdict import RefusalError, Refused, refusal, refuse
+from streams.kafka import partition_of
+from streams.logs import fields, log
+from streams.records import Arrival, traceparent_in, tracestate_in
+from streams.registry.identity import Identities, StandingError, require_standing
+from streams.registry.view import Registry
+
+# Verdicts that a newer registry entry could change.
+_ON_GRANTS = {"producer.system_id_not_allowed", "producer.message_type_not_allowed", "message_type.unknown"}
+
+
+class Request(msgspec.Struct, gc=False):
+    partition: int
+    offset: int
+    appended_at: int
+    raw: bytes
+    arrival: Arrival
+    request_id: bytes | None
+    attestation: Attestation | None = None
+    examined: Candidate | Rejected | None = None  # None: it is not a message, or not yet examined
+    kind: Kind = Kind.PUBLISH
+    key: bytes | None = None  # of a candidate: its record key, and the partition of that
+    home: int = -1
+
+    @property
+    def labels(self) -> Labels:
+        return self.examined.labels if self.examined else Labels()
+
+    @property
+    def ticket(self) -> int:
+        return self.attestation.ticket if self.attestation else 0
+
+
+class Admission:
+    def __init__(
+        self, gateway: Gateway, registry: Registry, identities: Identities, attester: Attester, partitions: int
+    ) -> None:
+        self._partitions = partitions
+        self._gateway = gateway
+        self._registry = registry
+        self._identities = identities
+        self._attester = attester
+        self._refreshed = False
+
+    async def admit(self, partition: int, records: list[Record]) -> list[Request]:
+        self._refreshed = False
+        requests = []
+        for record in records:
+            request = self._open(partition, record)
+            try:
+                if not self._admit_known(request, partition, record):
+                    await self._admit_slowly(request, record.headers)
+            except RefusalError as error:
+                if error.refused.status_code == 401:  # if the bus signs with a key that we lack, this ends the worker
+                    await self._refresh()
+                if isinstance(error, StandingError):
+                    request.arrival.workspace = error.connection.workspace
+                    request.arrival.producer = error.connection.client_id
+                self.reject(request, error.refused)
+            except Exception as error:  # no input may stop a partition
+                request.examined = Rejected(internal_error(request, error), Labels())
+            requests.append(request)
+        return requests
+
+    def _open(self, partition: int, record: Record) -> Request:
+        offset, at, headers = record.offset, record.appended_at, record.headers
+        arrival = Arrival("kafka", at, f"{partition}:{offset}")
+        if traceparent := headers.get("traceparent"):
+            arrival.traceparent = traceparent_in(traceparent.decode("latin-1"))
+            if arrival.traceparent and (tracestate := headers.get("tracestate")):
+                arrival.tracestate = tracestate_in(tracestate.decode("latin-1"))
+        request_id = headers.get("request-id")
+        return Request(partition, offset, at, record.value, arrival, request_id and bounded(request_id))
+
+    def _admit_known(self, request: Request, partition: int, record: Record) -> bool:
+        """False if it takes the registry or an issuer to go further."""
+        if record.flaw:
+            raise refusal("request.invalid", record.flaw)
+        at, headers = request.appended_at, record.headers
+        if HEADER in headers:
+            attested = self._attest(request, partition, headers[HEADER] or b"")
+            if attested.kind not in WITH_MESSAGE:
+                return True
+            if attested.kind is Kind.PLAYGROUND:
+                return False
+            connection = self._registry.connections.get(attested.producer)
+            if connection and connection.halted(request.arrival.received_at):
+                return False
+        else:
+            if len(request.raw) > self._gateway.max_bytes:
+                return False
+            connection = self._identities.known_producer(headers.get("authorization"), at)
+        return connection is not None and self._examine(request, self._registry.terms[connection.client_id])
+
+    def _attest(self, request: Request, partition: int, header: bytes) -> Attestation:
+        attested = self._attester.verify(header, request.raw)
+        if attested is None or attested.partition != partition:
+            raise refusal("producer.unauthenticated", "The record's attestation is not valid for it.")
+        intake, received_at = attested.origin or (request.arrival.intake, request.appended_at)
+        who = attested.workspace, attested.producer
+        request.attestation, request.kind = attested, attested.kind
+        request.arrival = Arrival(attested.via, received_at, intake, attested.traceparent, *who, attested.tracestate)
+        return attested
+
+    async def _admit_slowly(self, request: Request, headers: dict[str, bytes | None]) -> None:
+        at = request.arrival.received_at
+        if request.attestation:
+            await self._refresh()
+            if request.attestation.kind is Kind.PLAYGROUND:
+                self._examine(request, self._registry.workspace(request.attestation.workspace).terms())
+                return
+            connection = self._registry.connections.get(request.attestation.producer)
+            if connection is None:
+                raise refusal("producer.not_registered", "The connection does not exist.")
+            require_standing(connection, at, unverified=True)
+        else:
+            try:
+                connection = await self._identities.producer(headers.get("authorization"), at, self._refresh)
+            except RefusalError:
+                if len(request.raw) > self._gateway.max_bytes:  # size comes before identity
+                    raise RefusalError(too_large(self._gateway.max_bytes)) from None
+                raise
+        if not self._examine(request, self._registry.terms[connection.client_id]):
+            await self._refresh()
+            self._examine(request, self._registry.terms[connection.client_id])
+
+    def _examine(self, request: Request, terms: Terms) -> bool:
+        """False if the verdict rests on grants that may be out of date."""
+        request.arrival.workspace, request.arrival.producer = terms.workspace, terms.producer
+        examined = request.examined = self._gateway.examine(request.raw, terms)
+        if isinstance(examined, Rejected):
+            return self._refreshed or examined.refused.rule not in _ON_GRANTS
+        request.key = record_key(examined.story_id, examined.correlation_id)
+        request.home = partition_of(request.key or b"", self._partitions)
+        return True
+
+    def reject(self, request: Request, refused: Refused) -> None:
+        readable = len(request.raw) <= self._gateway.max_bytes
+        request.examined = Rejected(refused, labels_of(request.raw) if readable else Labels())
+
+    async def _refresh(self) -> None:
+        """Once is enough for records that were all appended before it. Waits as long as it must."""
+        while not self._refreshed:
+            try:
+                await self._registry.refresh(5)
+                self._refreshed = True
+            except RefusalError as error:
+                log.warning("Waiting for the registry", extra=fields(cause=error.refused.message))
+
+
+def internal_error(request: Request, error: Exception) -> Refused:
+    log.error("A record could not be judged", exc_info=error, extra=fields(intake=request.arrival.intake))
+    return refuse("bus.internal_error", "The message could not be judged.")

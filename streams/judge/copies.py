@@ -1,0 +1,45 @@
+"""Tells a copy of an attested record from the first, by its sender's serial and its age."""
+
+from streams.attestation import MAX_AGE_MS
+from streams.clock import TOLERANCE_MS
+from streams.gateway.verdict import Finding, Refused, refuse_for
+from streams.judge.admission import Request
+from streams.logs import warn_seldom
+
+Senders = dict[str, tuple[int, int]]  # the last serial and signing time of each
+
+_TOO_OLD, _OUT_OF_TURN = (
+    refuse_for([Finding("policy", "producer.unauthenticated", message)])
+    for message in (
+        f"The bus signed this record over {MAX_AGE_MS // 1000} s before Kafka appended it. It is a copy, or was "
+        "held up by an outage, or the clocks of an ingress and a broker differ. No producer's token is at fault.",
+        "The bus signed this record, and has already seen it or a later one. It is a copy, or Kafka delivered an "
+        "ingress's write late or twice after an outage. No producer's token is at fault.",
+    )
+)
+
+
+class Copies:
+    def __init__(self, forwarders: str) -> None:
+        """Senders whose names begin with `forwarders` are few, and are remembered for good. They need no clock."""
+        self._forwarders = forwarders
+
+    def refusal(self, request: Request, senders: Senders) -> Refused | None:
+        """None for a first, whose serial it then notes."""
+        attested = request.attestation
+        assert attested is not None
+        age = request.appended_at - attested.signed_at
+        if age > MAX_AGE_MS and not attested.sender.startswith(self._forwarders):
+            return _TOO_OLD
+        if (seen := senders.get(attested.sender)) is not None and attested.serial <= seen[0]:
+            return _OUT_OF_TURN
+        if -age > TOLERANCE_MS:
+            warn_seldom("A process signs with a clock that is ahead of Kafka's", seconds=-age // 1000)
+        senders[attested.sender] = attested.serial, attested.signed_at
+        return None
+
+    def forget_idle(self, senders: Senders, now: int) -> None:
+        """A copy of a forgotten sender's record is refused for its age."""
+        for name, (_, signed_at) in list(senders.items()):
+            if now - signed_at >= 2 * MAX_AGE_MS and not name.startswith(self._forwarders):
+                del senders[name]

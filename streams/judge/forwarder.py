@@ -1,0 +1,35 @@
+"""Sends a message on to its story's partition, attested by the worker, within the transaction."""
+
+from streams.attestation import HEADER, Attestation, Attester
+from streams.clock import now_ms
+from streams.engine.outputs import Topic
+from streams.judge.admission import Request
+
+
+class Forwarder:
+    def __init__(self, intake: Topic, attester: Attester, intake_id: str) -> None:
+        self._intake = intake
+        self._attester = attester
+        self.sender_prefix = f"{intake_id[:6]}>"
+
+    def forward(self, request: Request) -> None:
+        """The source partition is the sender, and its offsets serve as serials."""
+        arrival, first = request.arrival, request.attestation
+        assert arrival.intake is not None
+        attestation = Attestation(
+            request.kind,
+            request.home,
+            f"{self.sender_prefix}{request.partition}",
+            request.offset,
+            now_ms(),
+            arrival.workspace or "",
+            arrival.producer or "",
+            arrival.traceparent,
+            first.reply_to if first else None,
+            first.ticket if first else 0,
+            first.request_id if first else request.request_id,
+            (arrival.intake, arrival.received_at),
+            arrival.tracestate,
+        )
+        header = self._attester.sign(attestation, request.raw)
+        self._intake.send_soon(request.raw, request.key, request.home, [(HEADER, header)])

@@ -1,0 +1,106 @@
+"""One handler for each kind of request. They run within the transaction, so none awaits."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from streams import records
+from streams.attestation import Kind, StoryRequest
+from streams.gateway.keys import table_key
+from streams.gateway.stages import Candidate, Rejected, decide
+from streams.gateway.story import Story
+from streams.gateway.verdict import Accepted, Refused, Verdict, quote, refuse
+from streams.judge.admission import Request, internal_error
+from streams.judge.bulk_order import BulkOrder
+from streams.judge.forwarder import Forwarder
+from streams.judge.ledger import TableLedger
+from streams.judge.outputs import Recorder
+from streams.records import Arrival, Reply, reply_of
+
+_decode_story_request = msgspec.json.Decoder(StoryRequest).decode
+
+
+class Handlers:
+    def __init__(self, ledger: TableLedger, recorder: Recorder, forwarder: Forwarder) -> None:
+        self._ledger = ledger
+        self._recorder = recorder
+        self._forwarder = forwarder
+        self._bulks = BulkOrder()
+        self.of_kind: dict[Kind, Callable[[Request], None]] = {
+            Kind.PUBLISH: self.publish,
+            Kind.VALIDATE: self.dry_run,
+            Kind.PLAYGROUND: self.dry_run,
+            Kind.STORY: self.look_up,
+            Kind.HANDOFF: self.hand_off,
+            Kind.PROBE: self.probe,
+        }
+
+    def publish(self, request: Request) -> None:
+        if (verdict := self._decide(request)) is None:
+            return
+        if request.attestation is not None and request.attestation.follows is not None:
+            verdict = self._bulks.keep(request.attestation, verdict)
+        if isinstance(verdict, Accepted):
+            assert isinstance(request.examined, Candidate)
+            self._ledger.record(request.examined, request.arrival.received_at)
+            self._recorder.accepted(request, request.examined, verdict)
+        elif isinstance(verdict, Refused):
+            self._recorder.refused(request, verdict)
+        self._recorder.answer(request, verdict)
+        self._recorder.count(request, verdict)
+
+    def dry_run(self, request: Request) -> None:
+        if (verdict := self._decide(request)) is not None:
+            self._recorder.reply(request, reply_of(request.ticket, verdict, dry_run=True))
+
+    def look_up(self, request: Request) -> None:
+        asked, _, story = self._story_for(request)
+        self._reply_with_story(request, asked, story)
+
+    def hand_off(self, request: Request) -> None:
+        asked, key, story = self._story_for(request)
+        if story is not None and asked.owner is not None:
+            arrival = request.arrival
+            details = {"owner": {"from": story.owner, "to": asked.owner}, "intake": arrival.intake}
+            story.owner = asked.owner
+            self._ledger.put_story(key, story)
+            who = arrival.workspace, arrival.producer or "", request.appended_at
+            self._recorder.admin(*who, "story.handoff", asked.story_id, details)
+        self._reply_with_story(request, asked, story)
+
+    def probe(self, request: Request) -> None:
+        self._recorder.reply(request, Reply(request.ticket, 200, b"{}"))
+
+    def refuse_copy(self, request: Request, refused: Refused) -> None:
+        """Whoever wrote it, the caller that it names did not, so it is put to nobody's name."""
+        request.examined, request.attestation = Rejected(refused, request.labels), None
+        request.arrival = Arrival("kafka", request.appended_at, f"{request.partition}:{request.offset}")
+        if request.kind in (Kind.PUBLISH, Kind.HANDOFF):
+            self.publish(request)
+        else:  # dry runs, look-ups and probes never reach the refused topic
+            self._recorder.answer(request, refused)
+
+    def _decide(self, request: Request) -> Verdict | None:
+        """None if the message has been forwarded, to be decided on its story's partition."""
+        if not isinstance(message := request.examined, Candidate):
+            assert message is not None
+            return message.refused
+        if request.home != request.partition:
+            self._forwarder.forward(request)
+            return None
+        try:
+            return decide(message, self._ledger, request.arrival.received_at)
+        except Exception as error:  # no input may stop a partition
+            return internal_error(request, error)
+
+    def _story_for(self, request: Request) -> tuple[StoryRequest, bytes, Story | None]:
+        asked = _decode_story_request(request.raw)
+        key = table_key(request.arrival.workspace or "", asked.story_id)
+        return asked, key, self._ledger.story(key)
+
+    def _reply_with_story(self, request: Request, asked: StoryRequest, story: Story | None) -> None:
+        if story is None:
+            reply = reply_of(request.ticket, refuse("story.not_found", f"There is no story {quote(asked.story_id)}."))
+        else:
+            reply = Reply(request.ticket, 200, records.encode(story.body(asked.story_id)))
+        self._recorder.reply(request, reply)

@@ -1,0 +1,88 @@
+"""The three steps that the agent takes with each fetch: admit, claim the ids, settle."""
+
+from streams import clock, kafka
+from streams.attestation import Attester, Kind
+from streams.engine.app import App
+from streams.engine.assignment import Assignment, AssignmentListener
+from streams.engine.entries import Progress
+from streams.engine.task import Fetch, Part
+from streams.gateway.stages import Candidate
+from streams.judge import metrics, resuming
+from streams.judge.admission import Admission, Request
+from streams.judge.bus import Bus
+from streams.judge.claims import Claims, PartitionClaim
+from streams.judge.copies import Copies
+from streams.judge.forwarder import Forwarder
+from streams.judge.handlers import Handlers
+from streams.judge.ledger import TableLedger, Tables
+from streams.judge.outputs import Outputs, Recorder
+from streams.logs import warn_of_clock
+from streams.registry.identity import Identities
+from streams.registry.tokens import Tokens
+
+Requests = dict[int, list[Request]]  # by partition
+
+
+class Judge(AssignmentListener):
+    def __init__(self, app: App, bus: Bus, tables: Tables, outputs: Outputs) -> None:
+        settings, partitions = bus.settings, bus.layout.partitions
+        attester, identities = Attester(settings.keys, settings.environment), Identities(bus.registry, Tokens(settings))
+        forwarder = Forwarder(outputs.forwards, attester, bus.layout.intake_id)
+        self._bus = bus
+        self._admin = kafka.admin(settings)
+        self._admission = Admission(bus.gateway, bus.registry, identities, attester, partitions)
+        self._copies = Copies(forwarder.sender_prefix)
+        self._ledger = TableLedger(tables, partitions)
+        self._recorder = Recorder(outputs, app.counter(metrics.VERDICTS), bus)
+        self._handlers = Handlers(self._ledger, self._recorder, forwarder)
+        self._claims: Claims | None = None  # None: there is no other worker
+        self._epochs: dict[int, int] = {}
+
+    async def admit(self, fetch: Fetch) -> Requests:
+        return {part.partition: await self._admission.admit(part.partition, part.records) for part in fetch.parts}
+
+    async def claim_ids(self, fetch: Fetch, requests: Requests) -> None:
+        self._ledger.contended_ids = frozenset()
+        if self._claims is None or fetch.revoked:
+            return
+        claims, wanted = [], set()
+        for partition, admitted in requests.items():
+            ids = []
+            for request in admitted:
+                if isinstance(message := request.examined, Candidate) and request.home == partition:
+                    wanted.add(message.id_key)
+                    if request.kind is Kind.PUBLISH:
+                        ids.append(message.id_key)
+            if ids:
+                claims.append(PartitionClaim(partition, self._epochs[partition], admitted[-1].offset, ids))
+        if wanted:  # a rival may in turn be waiting for an earlier claim of ours, so that is committed first
+            self._ledger.contended_ids = await self._claims.claim(claims, wanted, fetch.commit_earlier)
+
+    def settle(self, part: Part, requests: list[Request]) -> None:
+        """Gives each request its one outcome."""
+        handlers, senders = self._handlers, part.progress.senders
+        for request in requests:
+            if request.attestation is not None and (refused := self._copies.refusal(request, senders)):
+                handlers.refuse_copy(request, refused)
+            else:
+                handlers.of_kind[request.kind](request)
+        self._ledger.store_usage(part.partition)
+        for loss in part.losses:
+            self._recorder.admin(
+                None, "worker", clock.now_ms(), "intake.lost", str(part.partition), loss.details(part.partition)
+            )
+        if requests:
+            self._copies.forget_idle(senders, last := requests[-1].appended_at)
+            if (behind := last - clock.now_ms()) > clock.TOLERANCE_MS:
+                warn_of_clock(-behind)
+
+    def resume(self, partition: int, stored: Progress | None) -> Progress:
+        return resuming.progress_for(self._bus, self._admin, partition, stored)
+
+    def assigned(self, assignment: Assignment) -> None:
+        self._epochs = assignment.epochs
+        self._claims = Claims(self._bus.settings, assignment.standby) if assignment.standby else None
+
+    def revoked(self) -> None:
+        if self._claims:
+            self._claims.abandon()

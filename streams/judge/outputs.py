@@ -1,0 +1,78 @@
+"""Where outcomes go, and the record that each of those topics gets."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streams import records
+from streams.attestation import ReplyTo
+from streams.engine.outputs import CommittedCounter, Replies, Topic
+from streams.gateway.stages import Candidate
+from streams.gateway.verdict import Accepted, Refused, Verdict
+from streams.judge.admission import Request
+from streams.judge.bus import Bus
+from streams.logs import fields, log
+from streams.records import Reply, reply_of
+
+
+class Outputs(NamedTuple):
+    accepted: Topic
+    refused: Topic
+    verdicts: Topic
+    admin: Topic
+    forwards: Topic
+    replies: Replies[ReplyTo, Reply]
+
+
+def pack_for_ingress(to: ReplyTo, replies: list[Reply]) -> Iterator[tuple[bytes, bytes, int]]:
+    return ((pack, to.ingress.encode(), to.partition) for pack in records.pack_replies(replies))
+
+
+class Recorder:
+    def __init__(self, outputs: Outputs, verdicts: CommittedCounter, bus: Bus) -> None:
+        self._outputs = outputs
+        self._verdicts = verdicts
+        self._max_bytes = bus.settings.max_message_bytes
+        self._restored_at = bus.record.restored_at
+        self._log_each = log.isEnabledFor(logging.DEBUG)
+
+    def accepted(self, request: Request, message: Candidate, verdict: Accepted) -> None:
+        headers = records.accepted_headers(message, verdict, request.arrival)
+        if self._restored_at:
+            headers.append(("restored_at", self._restored_at))
+        self._outputs.accepted.send_soon(message.body, request.key, request.partition, headers)
+
+    def refused(self, request: Request, verdict: Refused) -> None:
+        labels, cut = request.labels, len(request.raw) > self._max_bytes
+        value = records.refusal_record(verdict, labels, request.arrival, request.raw, cut=cut)
+        self._outputs.refused.send_soon(value, labels.key)
+
+    def count(self, request: Request, verdict: Verdict) -> None:
+        rule = verdict.rule if isinstance(verdict, Refused) else ""
+        self._verdicts.add(request.arrival.workspace or "", verdict.status_code, rule)
+
+    def answer(self, request: Request, verdict: Verdict) -> None:
+        """To the ingress that waits, or to a direct producer that has asked."""
+        attested = request.attestation
+        if attested is not None and attested.reply_to is not None:
+            self.reply(request, reply_of(attested.ticket, verdict))
+        elif (request_id := attested.request_id if attested else request.request_id) is not None:
+            value = records.verdict_record(verdict, request.labels.message_id, request.arrival)
+            self._outputs.verdicts.send_soon(value, request_id)
+        if self._log_each:
+            ids = msgspec.structs.asdict(request.arrival) | {"message_id": (request.labels.message_id or "")[:64]}
+            log.debug("Judged", extra=fields(status=verdict.status_code, rule=getattr(verdict, "rule", None), **ids))
+
+    def reply(self, request: Request, reply: Reply) -> None:
+        attested = request.attestation
+        assert attested is not None
+        assert attested.reply_to is not None
+        self._outputs.replies.send_soon(attested.reply_to, reply, len(reply.body))
+
+    def admin(
+        self, workspace: str | None, who: str, at: int, action: str, target: str, details: dict[str, Any]
+    ) -> None:
+        value = records.admin_record(workspace, who, at, action, target, details)
+        self._outputs.admin.send_soon(value, None if workspace is None else workspace.encode())

@@ -1,0 +1,45 @@
+"""The worker's topology: the intake comes in, one agent judges it against the tables, and records go out.
+
+Whatever the agent writes for a fetch, to topics and to tables, is committed in one Kafka transaction.
+"""
+
+import faust
+
+from streams.engine.app import App
+from streams.judge import entries
+from streams.judge.bus import Bus
+from streams.judge.judge import Judge
+from streams.judge.ledger import Tables
+from streams.judge.outputs import Outputs, pack_for_ingress
+
+
+def declare(app: App, bus: Bus) -> None:
+    names = bus.layout.topics
+
+    intake = app.topic(names.intake)
+
+    tables = Tables(
+        stories=app.Table("stories", prefix=entries.STORY),
+        ids=app.ExpiringTable("ids", prefix=entries.ID, seconds=bus.settings.id_retention_seconds),
+        quotas=app.Table("quotas", prefix=entries.USAGE),
+        earlier_quotas=app.Table("earlier_quotas", prefix=entries.EARLIER_USAGE),
+    )  # and the app's own table "progress", which holds the offset reached in each partition
+
+    outputs = Outputs(
+        accepted=app.topic(names.accepted),
+        refused=app.topic(names.refused),
+        verdicts=app.topic(names.verdicts),  # for direct producers
+        admin=app.topic(names.admin),
+        forwards=intake,  # a message that is not on its story's partition goes round again
+        replies=app.replies(names.replies, pack_for_ingress),  # for ingresses, once the commit has ended
+    )
+
+    judge = app.listener = Judge(app, bus, tables, outputs)
+
+    @app.agent(intake)
+    async def judge_intake(stream: faust.StreamT[bytes]) -> None:
+        async for fetch in app.fetches(stream):
+            requests = await judge.admit(fetch)  # identity, and the stages that need no state
+            await judge.claim_ids(fetch, requests)  # so that no other worker accepts one of them meanwhile
+            for part in fetch.in_transaction():
+                judge.settle(part, requests[part.partition])  # the other stages, and each request's outcome

@@ -1,0 +1,70 @@
+"""The worker role: joins the bus, declares the topology on the engine, and runs it."""
+
+import threading
+
+from streams import logs, topology
+from streams.cluster_checks import warn_at_start
+from streams.configured_gateway import gateway_for
+from streams.engine import serving
+from streams.engine.app import App
+from streams.engine.instance import Instance
+from streams.enrolment import enrol
+from streams.gateway.verdict import RefusalError
+from streams.judge import metrics
+from streams.judge.bus import Bus, stream_topics
+from streams.kafka import KafkaException
+from streams.logs import exit_for, exit_now, fields, log
+from streams.registry.view import Registry
+from streams.settings import SetupError, WorkerSettings
+from streams.topic_watch import TopicWatch
+from streams.topics import Layout, UnreachableError
+
+
+def run(settings: WorkerSettings) -> None:
+    """Raises SetupError or PackError. Otherwise it ends the process."""
+    logs.configure(settings.log_level)
+    serving.serve(lambda: _start(settings), settings.host, settings.worker_port)
+
+
+def _start(settings: WorkerSettings) -> Instance:
+    try:
+        return _instance(settings)
+    except (RefusalError, KafkaException, UnreachableError) as error:
+        exit_now(f"The worker could not start. {error}")
+    except SetupError as error:
+        exit_for(error, "Starting")
+
+
+def _instance(settings: WorkerSettings) -> Instance:
+    """Blocks until Kafka answers."""
+    gateway, registry = gateway_for(settings), Registry(settings)
+    layout = enrol(settings, registry, "worker")
+    assert registry.bus is not None
+    bus = Bus(settings, layout, registry.bus, registry, gateway)
+    threading.Thread(target=warn_at_start, args=(settings, layout), name="checks", daemon=True).start()
+
+    app = App(
+        f"{settings.topic_prefix}worker",
+        settings,
+        stream_topics(layout, bus.record.restored_at),
+        settings.data_dir,
+        session_seconds=settings.session_timeout_seconds,
+        activity="Judging",
+    )
+    topology.declare(app, bus)
+    instance = Instance(app)
+
+    def topics_changed(now: Layout) -> None:
+        _note_surplus(now)
+        instance.change_topics(stream_topics(now, bus.record.restored_at))
+
+    _note_surplus(layout)
+    TopicWatch(settings, layout, topics_changed)
+    return instance
+
+
+def _note_surplus(layout: Layout) -> None:
+    metrics.SURPLUS.set(surplus := layout.intake_partitions - layout.partitions)
+    if surplus:
+        advice = "Their records are forwarded, and none is lost. See 'Partitions were added' in docs/recovery.md."
+        log.error("The intake topic has gained partitions", extra=fields(surplus=surplus, advice=advice))

@@ -1,1 +1,0 @@
-"""The worker. `app` has the agent; `commit` and `takeover` have the exactly-once protocol."""

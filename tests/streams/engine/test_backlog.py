@@ -1,0 +1,46 @@
+"""A backlog of costly messages must show progress, or the watchdog would restart the worker on it for ever."""
+
+import asyncio
+import sys
+
+import pytest
+
+from streams import kafka
+from streams.engine import feed, watchdog
+
+
+def test_a_compressed_backlog_is_handed_over_in_bounded_parts_and_none_is_skipped(new_bus):
+    bus = new_bus(partitions=2)
+    producer = bus.producer(compression_type="zstd", linger_ms=1000)
+    for number in range(60):
+        producer.produce(bus.topics.intake, b" " * 240_000, partition=number % 2)
+    assert not producer.flush(30)
+
+    async def drain():
+        source = feed.Feed(bus.settings, bus.topics.intake, {0: 0, 1: 0}, kafka.admin(bus.settings))
+        offsets = {0: [], 1: []}
+        while sum(map(len, offsets.values())) < 60:
+            fetch = await source.fetch(wait=True)
+            assert sum(len(record.value) for each in fetch.values() for record in each.records) <= feed.MAX_BYTES
+            for partition, fetched in fetch.items():
+                offsets[partition] += [record.offset for record in fetched.records]
+                assert fetched.next == len(offsets[partition])
+        await source.close()
+        return offsets
+
+    assert asyncio.run(drain()) == {0: list(range(30)), 1: list(range(30))}
+
+
+@pytest.mark.parametrize(("saturated", "step", "stuck"), [(True, 1, False), (False, 1, True), (True, 0, True)], ids=str)
+def test_a_partition_is_stuck_unless_it_waits_behind_others_that_move(new_bus, monkeypatch, saturated, step, stuck):
+    bus = new_bus(partitions=2)
+    bus.default_producer.produce(bus.topics.intake, b"waiting", partition=1)
+    assert not bus.default_producer.flush(30)
+    monkeypatch.setattr(watchdog, "exit_now", sys.exit)
+    watching, complaints = watchdog.Watchdog(kafka.admin(bus.settings), bus.topics.intake), []
+    try:
+        for number in range(watchdog.STALL_CHECKS + 5):
+            watching.check({0: number * step, 1: 0}, saturated=saturated)
+    except SystemExit as end:
+        complaints.append(str(end))
+    assert complaints == ["Intake partition 1 has made no progress from offset 0"] * stuck

@@ -1,0 +1,109 @@
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import permutations
+from random import Random
+
+import pytest
+
+from streams.engine import entries
+from streams.engine import store as store_module
+from streams.engine.store import Store
+from streams.engine.stream_topics import StreamTopics, TopicInfo
+from streams.logs import EXIT_RESTART
+from streams.settings import SetupError
+
+TOPICS = StreamTopics(TopicInfo("intake", "intake", 2), TopicInfo("changelog", "changelog", 2), 60_000)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """With a closed store that holds one story."""
+    store = Store(tmp_path, TOPICS)
+    store.apply({b"sstory": b"state"}, {0: 7})
+    store.close()
+    return tmp_path
+
+
+def contents(folder, topics=TOPICS):
+    store = Store(folder, topics)
+    try:
+        return store.get(b"sstory"), store.applied(0)
+    finally:
+        store.close()
+
+
+def overwrite(folder, pattern, size=None):
+    paths = list((folder / "rocksdb").glob(pattern))
+    assert paths
+    for path in paths:
+        with path.open("r+b") as file:
+            file.write(Random(1).randbytes(size or path.stat().st_size))
+
+
+def test_a_sound_store_is_kept(folder):
+    assert contents(folder) == (b"state", 7)
+
+
+@pytest.mark.parametrize("pattern", ["*", "CURRENT", "MANIFEST-*", "*.sst"])
+def test_a_store_that_cannot_be_opened_is_rebuilt(folder, pattern):
+    overwrite(folder, pattern)
+    assert contents(folder) == (None, 0)
+
+
+def test_a_store_that_has_lost_a_file_is_rebuilt(folder):
+    next((folder / "rocksdb").glob("*.sst")).unlink()
+    assert contents(folder) == (None, 0)
+
+
+def test_a_store_from_another_cluster_is_rebuilt(folder):
+    assert contents(folder, replace(TOPICS, changelog=TopicInfo("changelog", "another", 2))) == (None, 0)
+
+
+def test_a_store_of_another_format_is_rebuilt(folder, monkeypatch):
+    monkeypatch.setattr(entries, "FORMAT", 2)
+    assert contents(folder) == (None, 0)
+
+
+def test_a_store_older_than_the_tombstones_is_rebuilt(folder, monkeypatch):
+    later = store_module.now_ms() + TOPICS.tombstone_ms + 1
+    monkeypatch.setattr(store_module, "now_ms", lambda: later)
+    assert contents(folder) == (None, 0)
+
+
+@pytest.mark.parametrize("use", ["get(b'i0')", "apply({b't': entries.encode_pack({b'i0': bytes(22)})}, {})"])
+def test_damage_found_in_use_ends_the_process_and_the_next_start_rebuilds(tmp_path, use):
+    store = Store(tmp_path, TOPICS)
+    store.apply({b"i%d" % number: bytes(22) for number in range(5000)} | {b"sstory": b"state"}, {0: 7})
+    store.close()
+    overwrite(tmp_path, "*.sst", 64)
+    program = (
+        "import pathlib, sys; from streams.engine.stream_topics import *; from streams.engine import entries, store;"
+        f"store.Store(pathlib.Path(sys.argv[1]), {TOPICS}).{use}"
+    )
+    assert subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True).returncode == EXIT_RESTART
+    assert contents(tmp_path) == (None, 0)
+
+
+def test_a_second_worker_cannot_share_the_folder(folder):
+    first = Store(folder, TOPICS)
+    with pytest.raises(SetupError, match="Another worker is using"):
+        Store(folder, TOPICS)
+    assert first.get(b"sstory") == b"state"
+    first.close()
+
+
+def test_an_id_accepted_again_survives_its_old_pack_in_any_replay_order(tmp_path):
+    old, new = entries.timed(b"o" * 16, 1000), entries.timed(b"n" * 16, 9000)
+    old_key, new_key = entries.pack_key(0, 1000), entries.pack_key(1, 9000)
+    first_use = old_key, entries.encode_pack({b"iagain": old, b"ionce": old})
+    expiry, second_use = (old_key, None), (new_key, entries.encode_pack({b"iagain": new}))
+    store = Store(tmp_path, TOPICS)
+    for order in permutations([first_use, expiry, second_use]):
+        if order.index(first_use) < order.index(expiry):  # they share a partition
+            for cut in range(3):
+                store.rebuild("the test wants it empty")
+                store.apply(dict(order[:cut]), {})
+                store.apply(dict(order[cut:]), {})
+                assert (store.get(b"iagain"), store.get(b"ionce")) == (new, None)
+    store.close()

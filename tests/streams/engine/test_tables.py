@@ -1,0 +1,56 @@
+import asyncio
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streams.engine.app import App
+from streams.engine.batch import Buffer
+from streams.engine.store import Store
+from streams.settings import KafkaSettings
+from tests.streams.engine.test_store import TOPICS
+
+KEYS = st.sampled_from([b"c", b"ca", b"cab", b"cb", b"c\xff", b"c\xff\xff", b"d"])
+STEPS = st.tuples(KEYS, st.none() | st.binary(max_size=1)) | st.sampled_from(["begin the commit", "end the commit"])
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    with closing(Store(tmp_path_factory.mktemp("store"), TOPICS)) as opened:
+        yield opened
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(STEPS, max_size=12), KEYS)
+def test_reads_see_the_latest_write_wherever_it_is_in_its_commit(store, steps, prefix):
+    store.apply({key: None for key, _ in store.scan(b"c", b"e")}, {})
+    buffer, model = Buffer(store), {}
+    for step in steps:
+        if isinstance(step, tuple):
+            buffer.writes = buffer.open.partitions[0]
+            buffer.put(*step)
+            model[step[0]] = step[1]
+        else:
+            store.apply(buffer.flying, {})
+            buffer.flying = buffer.take().written if step == "begin the commit" else {}
+    assert {key: buffer.get(key) for key in model} == model
+    assert list(buffer.scan(prefix)) == sorted(
+        (k, v) for k, v in model.items() if k.startswith(prefix) and v is not None
+    )
+
+
+def test_a_mistaken_topology_is_told_so(tmp_path):
+    async def declare():
+        app = App("counter", KafkaSettings(kafka="127.0.0.1:1"), TOPICS, tmp_path)  # never connected to
+        with closing(app.buffer.store):
+            table = app.Table("counts", prefix=b"c")
+            for taken in (b"c", b"p", b"t", b"cc"):
+                with pytest.raises(ValueError, match="must be one byte, and none of"):
+                    app.Table("more", prefix=taken)
+            with pytest.raises(RuntimeError, match="in_transaction"):
+                table[b"word"] = b"1"
+            with pytest.raises(ValueError, match="the agent reads intake"):
+                app.agent(app.topic("another"))
+
+    asyncio.run(declare())

@@ -1,0 +1,60 @@
+"""An app that has nothing to do with SOM. Each word of a line goes out with its count so far.
+
+"-word" forgets a word, and "?start" has a timer list the words that begin so.
+"""
+
+import os
+from pathlib import Path
+
+from streams import kafka, logs
+from streams.engine import serving
+from streams.engine.app import App
+from streams.engine.instance import Instance
+from streams.engine.stream_topics import StreamTopics, TopicInfo
+from streams.settings import KafkaSettings
+from streams.topics import find
+from tests.chaos import trap
+
+
+def declare(app, prefix):
+    lines, totals = app.topic(f"{prefix}lines"), app.topic(f"{prefix}totals")
+    receipts = app.replies(f"{prefix}receipts", lambda to, counted: [(b"%d" % sum(counted), to, 0)])
+    counts, questions = app.Table("counts", prefix=b"c"), app.Table("questions", prefix=b"q")
+
+    @app.agent(lines)
+    async def count_words(stream):
+        async for fetch in app.fetches(stream):
+            for part in fetch.in_transaction():
+                here = bytes([part.partition])
+                for record in part.records:
+                    for word in record.value.split():
+                        if word.startswith(b"-"):
+                            counts.delete(word[1:])
+                        elif word.startswith(b"?"):
+                            questions.put(here, word[1:])
+                        else:
+                            counts.put(word, count := b"%d" % (int(counts.get(word) or 0) + 1))
+                            totals.send_soon(count, word, part.partition)
+                    receipts.send_soon(b"lines", 1, 1)
+
+    @app.timer(0.1)
+    def answer(partition):
+        if (start := questions.get(here := bytes([partition]))) is not None:
+            totals.send_soon(b" ".join(b"%b=%b" % entry for entry in counts.scan(start)), b"?" + start, partition)
+            questions.delete(here)
+
+
+def start():
+    settings, folder = KafkaSettings(), Path(os.environ["SOMGATE_DATA_DIR"])
+    prefix = settings.topic_prefix
+    found = find(kafka.admin(settings), names := [f"{prefix}lines", f"{prefix}counts"], 20)
+    lines, counts = (TopicInfo(name, *found[name]) for name in names)
+    app = App(f"{prefix}counter", settings, StreamTopics(lines, counts, 86_400_000), folder, session_seconds=2)
+    declare(app, prefix)
+    trap.install(folder)
+    return Instance(app)
+
+
+if __name__ == "__main__":
+    logs.configure("INFO")
+    serving.serve(start, port=int(os.environ["SOMGATE_WORKER_PORT"]))
