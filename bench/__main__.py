@@ -8,7 +8,19 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import contenders, drain, http_rate, index_queries, inflating, large_state, latency, overload, parts, report
+from bench import (
+    contenders,
+    drain,
+    http_rate,
+    index_queries,
+    inflating,
+    large_state,
+    latency,
+    overload,
+    parts,
+    report,
+    versions,
+)
 from bench.rig import Rig, Series
 from bench.targets import Results
 from somgate.local.kafka_node import LocalKafka
@@ -55,15 +67,23 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", help=f"Any of {', '.join(MEASURES)}. Default: all.")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--write-docs", action="store_true", help="Put each measure's latest results into the docs.")
+    parser.add_argument("--against", action="append", metavar="COMMIT", help="Run drain or http against this commit.")
     asked = parser.parse_args()
     if unknown := set(asked.measures) - MEASURES.keys():
         parser.error(f"there is no measure {min(unknown)}")
+    if asked.against and not set(asked.measures) <= versions.MEASURES.keys():
+        parser.error(f"--against goes with {' and '.join(versions.MEASURES)}")
 
     RESULTS.parent.mkdir(exist_ok=True)
     results: Results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     failed = []
     with TemporaryDirectory(prefix="somgate-bench-") as scratch, LocalKafka(Path(scratch, "kafka")) as broker:
         on = Rig(broker.address, Path(scratch), asked.rounds, broker.process.pid if broker.process else None)
+        if asked.against:
+            commands = versions.commands_for(on, asked.against)
+            for name in asked.measures or versions.MEASURES:
+                print(f"\n## {name}\n{versions.report(versions.MEASURES[name](on, commands))}", flush=True)
+            return
         for name in asked.measures or MEASURES:
             print(f"\n## {name}", flush=True)
             try:

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,7 @@ import jgo
 from schemas import load_pack
 from somgate import processes
 from somgate.processes import Process
-from tests.harness import Bus, environment
+from tests.harness import SOMGATE, Bus, environment
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILT = ROOT / ".venv-bench"
@@ -50,8 +50,9 @@ def _peer(bus: Bus, name: str, program: list[str], *more: str) -> Process:
     return processes.spawn(command, bus.folder / f"{name}.log", environment() | {"PYTHONPATH": str(ROOT)})
 
 
-def somgate(bus: Bus, name: str, **settings: str) -> Process:
+def somgate(bus: Bus, name: str, command: Sequence[str] = SOMGATE, **settings: str) -> Process:
     worker = bus.add_worker(**settings)
+    worker.command = [*command, "worker"]
     worker.settings["data_dir"] = bus.folder / name
     process: Process = worker.start().process
     return process

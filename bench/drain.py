@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 
 from bench import contenders, rig, workload
@@ -24,14 +25,14 @@ CONTENDERS: dict[str, contenders.Start] = {
 }
 
 
-def measure(on: Rig, names: tuple[str, ...] = tuple(CONTENDERS)) -> Series:
+def measure(on: Rig, starts: Mapping[str, contenders.Start] = CONTENDERS) -> Series:
     series: Series = defaultdict(list)
     numbers = range(WARM_UP + MEASURED)
     with on.bus() as bus:
         rig.fill_intake(bus, numbers)
-        for round_, name in rig.in_turn(list(names), on.rounds):
+        for round_, name in rig.in_turn(list(starts), on.rounds):
             rig.empty_topics(bus, "accepted", "refused", "changelog")
-            with contenders.running(CONTENDERS[name], bus, f"{name.split()[0]}-{round_}") as process:
+            with contenders.running(starts[name], bus, f"{name.split()[0]}-{round_}") as process:
                 rig.wait_until_drained(bus, process, workload.fates(numbers)["accepted"])
             series[name].append(rig.rate(rig.check_topics(bus, numbers)[WARM_UP:]))
             if name == "somgate":

@@ -18,7 +18,7 @@ PER_BULK = 2500
 PER_SCALING_ROUND = 6000
 
 
-def _singles(bus: Bus, authorization: str, numbers: range, stateless: bool = False) -> float:
+def singles(bus: Bus, authorization: str, numbers: range, stateless: bool = False) -> float:
     shared = iter(load.singles(WORKSPACE, authorization, numbers))
     seconds, statuses = uvloop.run(load.run([each.port for each in bus.ingresses], [shared] * CONNECTIONS))
     if not stateless and statuses != load.expected_statuses(numbers):
@@ -26,7 +26,7 @@ def _singles(bus: Bus, authorization: str, numbers: range, stateless: bool = Fal
     return len(numbers) / seconds
 
 
-def _bulks(bus: Bus, authorization: str, numbers: range) -> float:
+def bulks(bus: Bus, authorization: str, numbers: range) -> float:
     """Two senders, one with the even stories and one with the odd."""
     lanes = [
         iter([load.bulk(WORKSPACE, authorization, lane[at : at + PER_BULK]) for at in range(0, len(lane), PER_BULK)])
@@ -37,7 +37,7 @@ def _bulks(bus: Bus, authorization: str, numbers: range) -> float:
     return len(numbers) / seconds
 
 
-def _round(number: int, size: int) -> range:
+def numbers_of(number: int, size: int) -> range:
     return range(WARM_UP + number * size, WARM_UP + (number + 1) * size)
 
 
@@ -49,14 +49,14 @@ def measure(on: Rig) -> Series:
         proxy.command = [sys.executable, "-m", "bench.peers.proxy", str(proxy.port)]
         proxy.start().wait()
         ours, theirs = rig.authorization(bus), rig.authorization(proxy_bus)
-        _singles(bus, ours, range(WARM_UP))
-        _singles(proxy_bus, theirs, range(WARM_UP), stateless=True)
+        singles(bus, ours, range(WARM_UP))
+        singles(proxy_bus, theirs, range(WARM_UP), stateless=True)
         sent = 0
         for round_, name in rig.in_turn(["somgate", "stateless proxy", "bulk"], on.rounds):
             if name == "stateless proxy":
-                series[name].append(_singles(proxy_bus, theirs, _round(round_, PER_ROUND), stateless=True))
+                series[name].append(singles(proxy_bus, theirs, numbers_of(round_, PER_ROUND), stateless=True))
             else:
-                series[name].append((_bulks if name == "bulk" else _singles)(bus, ours, _round(sent, PER_ROUND)))
+                series[name].append((bulks if name == "bulk" else singles)(bus, ours, numbers_of(sent, PER_ROUND)))
                 sent += 1
         rig.check_topics(bus, range(WARM_UP + sent * PER_ROUND))
         rig.check_topics(proxy_bus, range(WARM_UP + on.rounds * PER_ROUND), stateless=True)
@@ -70,7 +70,7 @@ def measure_scaling(on: Rig) -> Series:
         buses = {str(count): stack.enter_context(on.bus()).start(count, count) for count in (1, 2, 4)}
         tokens = {count: rig.authorization(bus) for count, bus in buses.items()}
         for count, bus in buses.items():
-            _singles(bus, tokens[count], range(WARM_UP))
+            singles(bus, tokens[count], range(WARM_UP))
         for round_, count in rig.in_turn(list(buses), on.rounds):
             bus = buses[count]
             pids = {
@@ -80,7 +80,7 @@ def measure_scaling(on: Rig) -> Series:
             }
             before = {part: rig.cpu_seconds(*each) for part, each in pids.items()}
             own = time.process_time()
-            series[f"{count} rate"].append(_singles(bus, tokens[count], _round(round_, PER_SCALING_ROUND)))
+            series[f"{count} rate"].append(singles(bus, tokens[count], numbers_of(round_, PER_SCALING_ROUND)))
             series[f"{count} load tool"].append((time.process_time() - own) * 1e6 / PER_SCALING_ROUND)
             for part, each in pids.items():
                 series[f"{count} {part}"].append((rig.cpu_seconds(*each) - before[part]) * 1e6 / PER_SCALING_ROUND)

@@ -1,0 +1,62 @@
+"""This code against earlier commits of its own, in turns within one run."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from statistics import median
+
+from bench import contenders, drain, http_rate, rig
+from bench.rig import Rig, Series
+from somgate.processes import Process
+from tests import release
+from tests.harness import SOMGATE, Bus
+
+NOW = "now"
+Commands = Mapping[str, Sequence[str]]  # what stands for `somgate`, by version
+
+
+def commands_for(on: Rig, commits: list[str]) -> Commands:
+    return {NOW: SOMGATE} | {commit: release.unpack(on.folder / f"at-{n}", commit) for n, commit in enumerate(commits)}
+
+
+def measure_drain(on: Rig, commands: Commands) -> Series:
+    def start(command: Sequence[str], bus: Bus, name: str) -> Process:
+        return contenders.somgate(bus, name, command)
+
+    return drain.measure(on, {version: partial(start, command) for version, command in commands.items()})
+
+
+def measure_http(on: Rig, commands: Commands) -> Series:
+    series: Series = defaultdict(list)
+    with ExitStack() as stack:
+        buses = {version: stack.enter_context(on.bus()) for version in commands}
+        tokens = {version: rig.authorization(bus) for version, bus in buses.items()}
+        for version, bus in buses.items():
+            for role in (bus.add_worker(), bus.add_ingress()):
+                role.command = [*commands[version], role.command[-1]]
+                role.start().wait()
+            http_rate.singles(bus, tokens[version], range(http_rate.WARM_UP))
+        for round_, version in rig.in_turn(list(buses), on.rounds):
+            for half, (kind, send) in enumerate({"": http_rate.singles, " bulk": http_rate.bulks}.items()):
+                numbers = http_rate.numbers_of(2 * round_ + half, http_rate.PER_ROUND)
+                series[version + kind].append(send(buses[version], tokens[version], numbers))
+        for bus in buses.values():
+            rig.check_topics(bus, range(http_rate.WARM_UP + 2 * on.rounds * http_rate.PER_ROUND))
+    return series
+
+
+MEASURES = {"drain": measure_drain, "http": measure_http}
+
+
+def report(series: Series) -> str:
+    """Each earlier version's rates, and this code's as a multiple of them within each round."""
+    lines = []
+    for name, rates in series.items():
+        line = f"{name:<20}{median(rates):8,.0f}/s"
+        if not name.startswith(NOW):
+            ours = series[f"{NOW} bulk" if name.endswith(" bulk") else NOW]
+            ratios = [a / b for a, b in zip(ours, rates, strict=True)]
+            line += f"  now is {median(ratios):.2f} of it ({min(ratios):.2f} to {max(ratios):.2f})"
+        lines.append(line)
+    return "\n".join(lines)
