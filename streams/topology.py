@@ -18,11 +18,11 @@ def declare(app: App, bus: Bus) -> None:
 
     intake = app.topic(names.intake)
 
-    tables = Tables(
-        stories=app.Table("stories", prefix=entries.STORY),
+    tables = Tables(  # every worker has a copy of all partitions
+        stories=app.GlobalTable("stories", prefix=entries.STORY),
         ids=app.ExpiringTable("ids", prefix=entries.ID, seconds=bus.settings.id_retention_seconds),
-        quotas=app.Table("quotas", prefix=entries.USAGE),
-        earlier_quotas=app.Table("earlier_quotas", prefix=entries.EARLIER_USAGE),
+        quotas=app.GlobalTable("quotas", prefix=entries.USAGE),
+        earlier_quotas=app.GlobalTable("earlier_quotas", prefix=entries.EARLIER_USAGE),
     )  # and the app's own table "progress", which holds the offset reached in each partition
 
     outputs = Outputs(

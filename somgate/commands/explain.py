@@ -64,7 +64,7 @@ def _summary(entry: "Entry") -> str:
 def _page(entry: "Entry") -> list[str]:
     rule = entry.rule
     facts = {
-        "Status": rule.status or "none: a note on an accepted message",
+        "Status": rule.status_in_words,
         "Source": rule.source,
         "Path": rule.path,
         "Retry": rule.status and ("yes, with the same bytes" if rule.retry else "no"),

@@ -80,7 +80,7 @@ async def rule_page(request: web.Request) -> web.Response:
     entry = _entry(request)
     it = entry.rule
     facts = {
-        "Status": it.status or "None: a note on an accepted message",
+        "Status": it.status_in_words[0].upper() + it.status_in_words[1:],
         "Source": f"{it.source} ({_SOURCES[it.source]})",
         "Stage": "SOM schemas" if _is_a_schemas(it) else STAGE_BY_ID[it.stage].heading,
         "Path": it.path,

@@ -54,31 +54,38 @@ class App:
         self.expiring: tables.ExpiringTable | None = None
         self.reply_topic: Replies[Any, Any] | None = None
         self._prefixes = {entries.PACK, entries.OWNER, entries.APPLIED, entries.ORIGIN}
-        self.progress = self.Table("progress", prefix=entries.PROGRESS)
+        self.progress = self.GlobalTable("progress", prefix=entries.PROGRESS)
 
     def topic(self, name: str) -> Topic:
         self.written_topics.append(name)
         return Topic(name, self.buffer)
 
     def Table(self, name: str, *, prefix: bytes) -> tables.Table:
-        """All tables share the changelog and the store. The one byte of `prefix` begins this one's keys there."""
-        return self._table(name, prefix, self.buffer.put)
+        """Each partition has entries of its own, and sees no other's.
+
+        All tables share the changelog and the store. The one byte of `prefix` begins this one's keys there.
+        """
+        own = tables.PartitionKeys(self.buffer)
+        return self._table(name, prefix, own.get, own.put, own.scan)
+
+    def GlobalTable(self, name: str, *, prefix: bytes) -> tables.Table:
+        """Every partition sees all entries. Write each key from one partition only, or a rebuild may undo writes."""
+        return self._table(name, prefix, self.buffer.get, self.buffer.put, self.buffer.scan)
 
     def ExpiringTable(self, name: str, *, prefix: bytes, seconds: float) -> tables.ExpiringTable:
+        """A global table."""
         if self.expiring:
             raise ValueError("an app can have only one expiring table")
-        self.expiring = tables.ExpiringTable(
-            self._table(name, prefix, self.buffer.pack), self.buffer, int(seconds * 1000)
-        )
+        table = self._table(name, prefix, self.buffer.get, self.buffer.pack, self.buffer.scan)
+        self.expiring = tables.ExpiringTable(table, self.buffer, int(seconds * 1000))
         return self.expiring
 
-    def _table(self, name: str, prefix: bytes, write: Callable[[bytes, Any], None]) -> tables.Table:
+    def _table(self, name: str, prefix: bytes, *access: Callable[..., Any]) -> tables.Table:
         if len(prefix) != 1 or prefix in self._prefixes:
             raise ValueError(f"the prefix of {name} must be one byte, and none of {sorted(self._prefixes)}")
         self._prefixes.add(prefix)
-        access = prefix, self.buffer.get, write, self.buffer.scan
         changelog = self._faust_topic(self.topics.changelog.name)
-        table: tables.Table = self.faust.Table(name, changelog_topic=changelog, options={"access": access})
+        table: tables.Table = self.faust.Table(name, changelog_topic=changelog, options={"access": (prefix, *access)})
         return table
 
     def replies(self, topic: str, pack: Packer[To, Reply]) -> Replies[To, Reply]:

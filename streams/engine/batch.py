@@ -4,7 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from streams.engine import entries
 from streams.engine.store import Store
@@ -67,6 +67,14 @@ class Buffer:
         self.open = Batch()
         self.flying: dict[bytes, bytes | None] = {}
         self.writes: PartitionWrites | None = None  # of the partition being processed
+        self._partition = 0
+
+    def turn_to(self, partition: int) -> None:
+        self.writes, self._partition = self.open.partitions[partition], partition
+
+    @property
+    def partition(self) -> int:
+        return self._partition if self.writes else _outside_transaction()
 
     def get(self, key: bytes) -> bytes | None:
         if key in (written := self.open.written) or key in (written := self.flying):
@@ -98,5 +106,7 @@ def _after(prefix: bytes) -> bytes:
     return stem[:-1] + bytes([stem[-1] + 1])
 
 
-def _outside_transaction() -> PartitionWrites:
-    raise RuntimeError("tables are written only within `fetch.in_transaction()`, or by a timer")
+def _outside_transaction() -> NoReturn:
+    raise RuntimeError(
+        "tables are written, and a partition's own are read, only within `fetch.in_transaction()`, or by a timer"
+    )

@@ -19,7 +19,7 @@ class Topic:
         self._buffer = buffer
 
     def send_soon(
-        self, value: bytes, key: bytes | None = None, partition: int = ANY_PARTITION, headers: Headers | None = None
+        self, *, value: bytes, key: bytes | None = None, partition: int = ANY_PARTITION, headers: Headers | None = None
     ) -> None:
         batch = self._buffer.open
         batch.outputs.append((self.name, value, key, partition, headers))

@@ -11,7 +11,7 @@ from aiokafka.record.util import calc_crc32c, decode_varint
 
 MAX_INFLATED_BYTES = 100_000_000
 MAX_HEADERS = 10_000
-_MAX_FIELD_BYTES = 8 << 20  # above any limit on a message, so a field that is cut here is refused anyway
+_MAX_FIELD_BYTES = 8 << 20  # a key, a value or a header is cut here, which is above any limit on a message
 _HEAD = struct.Struct(">qi4xbIhiqqq6xi")
 _BEFORE_LENGTH_ENDS, _BEFORE_CRC_ENDS = 12, 21
 _CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
@@ -41,7 +41,8 @@ class RecordBatch(msgspec.Struct, gc=False):
 class Record(msgspec.Struct, gc=False):
     offset: int
     appended_at: int
-    value: bytes
+    key: bytes | None
+    value: bytes  # empty for a null
     headers: dict[str, bytes | None]  # by name in lower case: people write Authorization, as in HTTP
     size: int
     flaw: str | None = None  # why some headers are missing
@@ -117,11 +118,11 @@ def _parse(batch: RecordBatch, data: Any, size: int) -> Iterator[Record]:
             raise ValueError("a record passes the end of its batch")
         time_delta, at = decode_varint(data, at + 1)
         offset_delta, at = decode_varint(data, at)
-        _, at = _field(data, at, end, 0)  # the key says nothing that can be trusted
+        key, at = _field(data, at, end, _MAX_FIELD_BYTES)
         value, at = _field(data, at, end, _MAX_FIELD_BYTES)
         count, at = decode_varint(data, at)
         time = batch.last_time if appended else batch.first_time + time_delta
-        record = Record(batch.first + offset_delta, time, value or b"", {}, length)
+        record = Record(batch.first + offset_delta, time, key, value or b"", {}, length)
         if count > MAX_HEADERS:
             count, record.flaw = MAX_HEADERS, f"The record has more than {MAX_HEADERS:,} headers."
         for _ in range(count):

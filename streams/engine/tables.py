@@ -1,7 +1,4 @@
-"""Tables of bytes. Reads see the agent's own writes at once, and other instances' once they are committed and copied.
-
-A write belongs to the partition being processed, so each key must be written from one partition only.
-"""
+"""Tables of bytes. Reads see the agent's own writes at once, and other instances' once committed and copied."""
 
 from collections.abc import Iterator
 
@@ -22,8 +19,28 @@ class Table(BufferedTable):
         self.data.write(self.data.prefix + key, None)
 
     def scan(self, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        """The entries whose keys begin so, of all partitions, in the order of their keys."""
+        """The entries whose keys begin so, in the order of their keys."""
         return ((key[1:], value) for key, value in self.data.scan(self.data.prefix + prefix))
+
+
+class PartitionKeys:
+    """The buffer, with the number of the partition being processed put behind each key's first byte."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._buffer.get(self._stored(key))
+
+    def put(self, key: bytes, value: bytes | None) -> None:
+        self._buffer.put(self._stored(key), value)
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        own = len(self._stored(prefix[:1]))
+        return ((key[:1] + key[own:], value) for key, value in self._buffer.scan(self._stored(prefix)))
+
+    def _stored(self, key: bytes) -> bytes:
+        return entries.partition_key(key[:1], self._buffer.partition) + key[1:]
 
 
 class ExpiringTable:

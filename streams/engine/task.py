@@ -113,7 +113,7 @@ class Task:
         return self._feed.behind
 
     def begin(self, partition: int) -> None:
-        self._buffer.writes = self._buffer.open.partitions[partition % self._partitions]
+        self._buffer.turn_to(partition % self._partitions)
 
     def finish(self, part: Part, next_offset: int) -> None:
         batch, writes, (partition, records, losses, progress) = self._buffer.open, self._buffer.writes, part

@@ -21,6 +21,12 @@ class Rule:
     fix: str
 
     @property
+    def status_in_words(self) -> str:
+        if self.status is None:
+            return "none: a note on an accepted message"
+        return f"{self.status} if it refuses, and 202 if it gives a note" if self.stage == "house" else str(self.status)
+
+    @property
     def retry(self) -> bool:
         """Whether sending the same bytes again is safe and may succeed."""
         return self.status is not None and (self.status == 429 or self.status >= 500)
@@ -115,13 +121,13 @@ _TABLE = (
          "The connections and grants, or an outside issuer's keys, could not be read.", _SAME_BYTES),
     Rule("sequence_number.gap", None, "sequence", "sequence", "/payload/sequence_number",
          "The sequence number rose by more than one.",
-         "Nothing, unless you meant to send the snapshots between."),
+         "No change is needed, unless you meant to send the snapshots between."),
     Rule("correlation_id.changed", None, "sequence", "sequence", "/correlation_id",
          "The correlation id differs from the last snapshot's.",
          "Keep one correlation id for the life of a story."),
     Rule("payload.unvalidated", None, "policy", "som", "/payload",
          "SOM has no schema for this type, so only the envelope was checked.",
-         "Nothing, unless the type is misspelt."),
+         "No change is needed, unless the type is misspelt."),
     Rule("request.invalid", 400, "policy", "request", None,
          "The request's parameters, encoding or body are not what the route takes.",
          "Correct what the message names. /openapi.json describes each route."),

@@ -4,6 +4,7 @@ import msgspec
 
 from streams.attestation import HEADER, WITH_MESSAGE, Attestation, Attester, Kind
 from streams.engine.record_batches import Record
+from streams.gateway.house import HouseRuleError
 from streams.gateway.keys import bounded, record_key
 from streams.gateway.stages import Candidate, Gateway, Labels, Rejected, labels_of, too_large
 from streams.gateway.terms import Terms
@@ -159,4 +160,5 @@ class Admission:
 
 def internal_error(request: Request, error: Exception) -> Refused:
     log.error("A record could not be judged", exc_info=error, extra=fields(intake=request.arrival.intake))
-    return refuse("bus.internal_error", "The message could not be judged.")
+    what = f"{error}." if isinstance(error, HouseRuleError) else "The message could not be judged."
+    return refuse("bus.internal_error", what)

@@ -32,4 +32,4 @@ class Forwarder:
             arrival.tracestate,
         )
         header = self._attester.sign(attestation, request.raw)
-        self._intake.send_soon(request.raw, request.key, request.home, [(HEADER, header)])
+        self._intake.send_soon(key=request.key, value=request.raw, partition=request.home, headers=[(HEADER, header)])

@@ -42,12 +42,14 @@ class Recorder:
         headers = records.accepted_headers(message, verdict, request.arrival)
         if self._restored_at:
             headers.append(("restored_at", self._restored_at))
-        self._outputs.accepted.send_soon(message.body, request.key, request.partition, headers)
+        self._outputs.accepted.send_soon(
+            key=request.key, value=message.body, partition=request.partition, headers=headers
+        )
 
     def refused(self, request: Request, verdict: Refused) -> None:
         labels, cut = request.labels, len(request.raw) > self._max_bytes
         value = records.refusal_record(verdict, labels, request.arrival, request.raw, cut=cut)
-        self._outputs.refused.send_soon(value, labels.key)
+        self._outputs.refused.send_soon(key=labels.key, value=value)
 
     def count(self, request: Request, verdict: Verdict) -> None:
         rule = verdict.rule if isinstance(verdict, Refused) else ""
@@ -60,7 +62,7 @@ class Recorder:
             self.reply(request, reply_of(attested.ticket, verdict))
         elif (request_id := attested.request_id if attested else request.request_id) is not None:
             value = records.verdict_record(verdict, request.labels.message_id, request.arrival)
-            self._outputs.verdicts.send_soon(value, request_id)
+            self._outputs.verdicts.send_soon(key=request_id, value=value)
         if self._log_each:
             ids = msgspec.structs.asdict(request.arrival) | {"message_id": (request.labels.message_id or "")[:64]}
             log.debug("Judged", extra=fields(status=verdict.status_code, rule=getattr(verdict, "rule", None), **ids))
@@ -75,4 +77,4 @@ class Recorder:
         self, workspace: str | None, who: str, at: int, action: str, target: str, details: dict[str, Any]
     ) -> None:
         value = records.admin_record(workspace, who, at, action, target, details)
-        self._outputs.admin.send_soon(value, None if workspace is None else workspace.encode())
+        self._outputs.admin.send_soon(key=None if workspace is None else workspace.encode(), value=value)

@@ -12,7 +12,7 @@ Settings are environment variables, and an empty one counts as unset. `somgate u
 wrong value ends the process at start with status 2. `somgate publish` also reads `SOMGATE_URL`, `SOMGATE_CLIENT_ID` and
 `SOMGATE_CLIENT_SECRET`, and `somgate up` reads [`SOMGATE_MAVEN_MIRROR`](commands.md#the-kafka-download).
 
-Give every process of a bus the same topic prefix, message size, environment, schema pack and signing keys.
+Give every process of a bus the same topic prefix, message size, environment, schema pack, house rules and signing keys.
 
 <!-- Made from the settings classes by `python -m tests.streams.settings_page`. -->
 """

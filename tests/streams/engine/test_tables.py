@@ -54,3 +54,21 @@ def test_a_mistaken_topology_is_told_so(tmp_path):
                 app.agent(app.topic("another"))
 
     asyncio.run(declare())
+
+
+def test_a_partition_sees_and_deletes_only_its_own_entries_of_a_table(tmp_path):
+    async def use():
+        app = App("counter", KafkaSettings(kafka="127.0.0.1:1"), TOPICS, tmp_path)
+        with closing(app.buffer.store):
+            table = app.Table("latest", prefix=b"l")
+            for partition in (0, 1):
+                app.buffer.turn_to(partition)
+                table[b"key"] = table[b"only %d" % partition] = b"of %d" % partition
+            for key, _ in table.scan():
+                table.delete(key)
+            assert (list(table.scan()), table.get(b"key")) == ([], None)
+            app.buffer.turn_to(0)
+            assert list(table.scan()) == [(b"key", b"of 0"), (b"only 0", b"of 0")]
+            assert list(table.scan(b"o")) == [(b"only 0", b"of 0")]
+
+    asyncio.run(use())

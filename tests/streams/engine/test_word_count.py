@@ -17,6 +17,10 @@ from tests.harness import Role, until
 
 # A word always goes to the same partition, so that one instance counts it.
 WORDS = [b"air", b"anchor", b"autocue"], [b"bulletin", b"byline"]
+TRAPPED = (
+    "import pathlib, sys; from tests.chaos import trap; from tests.streams.engine import word_count;"
+    "trap.install(pathlib.Path(sys.argv[1])); word_count.main()"
+)
 
 
 class Counting:
@@ -34,11 +38,11 @@ class Counting:
     def add_instance(self):
         values = self.settings.model_dump(include={"kafka", "topic_prefix"})
         self.instances.append(instance := Role("worker", self.folder / f"instance-{len(self.instances)}", values))
-        instance.command = [sys.executable, "-m", "tests.streams.engine.word_count"]
+        instance.command = [sys.executable, "-c", TRAPPED, str(instance.folder)]
         return instance.start()
 
-    def write(self, line, partition):
-        self._producer.produce(f"{self.settings.topic_prefix}lines", line, partition=partition)
+    def write(self, line, partition, key=None):
+        self._producer.produce(f"{self.settings.topic_prefix}lines", line, key, partition)
         assert not self._producer.flush(30)
 
     def write_lines(self):
@@ -91,8 +95,8 @@ def test_two_instances_share_the_work_and_a_timer_scans_what_both_have_put_and_d
     changes = sum(map(len, counting.read("counts").values()))
 
     def others_word_is_seen():
-        counting.write(b"?b", 0)
-        return b"byline=1" in counting.read("totals")[b"?b"]
+        counting.write(b"?b", 0, b"desk")
+        return b"byline=1" in counting.read("totals")[b"desk?b"]
 
     assert counting.read("totals")[b"?a"] == [b"air=2 archive=1 autocue=1"]
     assert sum(map(len, counting.read("counts").values())) == changes  # an idle timer commits nothing

@@ -1,6 +1,9 @@
 """An app that has nothing to do with SOM. Each word of a line goes out with its count so far.
 
-"-word" forgets a word, and "?start" has a timer list the words that begin so.
+"-word" forgets a word, and "?start" has a timer list the words that begin so. To run it, make the topics som.lines,
+som.totals, som.receipts and a compacted som.counts, with equal numbers of partitions. Then:
+
+    SOMGATE_KAFKA=127.0.0.1:9092 SOMGATE_DATA_DIR=counts python -m tests.streams.engine.word_count
 """
 
 import os
@@ -13,35 +16,36 @@ from streams.engine.instance import Instance
 from streams.engine.stream_topics import StreamTopics, TopicInfo
 from streams.settings import KafkaSettings
 from streams.topics import find
-from tests.chaos import trap
+
+TOMBSTONE_MS = 86_400_000  # the changelog's delete.retention.ms, which is a day by default
 
 
 def declare(app, prefix):
     lines, totals = app.topic(f"{prefix}lines"), app.topic(f"{prefix}totals")
     receipts = app.replies(f"{prefix}receipts", lambda to, counted: [(b"%d" % sum(counted), to, 0)])
-    counts, questions = app.Table("counts", prefix=b"c"), app.Table("questions", prefix=b"q")
+    counts, questions = app.GlobalTable("counts", prefix=b"c"), app.Table("questions", prefix=b"q")
 
     @app.agent(lines)
     async def count_words(stream):
         async for fetch in app.fetches(stream):
             for part in fetch.in_transaction():
-                here = bytes([part.partition])
                 for record in part.records:
                     for word in record.value.split():
                         if word.startswith(b"-"):
                             counts.delete(word[1:])
                         elif word.startswith(b"?"):
-                            questions.put(here, word[1:])
+                            questions.put(word[1:], record.key or b"")
                         else:
                             counts.put(word, count := b"%d" % (int(counts.get(word) or 0) + 1))
-                            totals.send_soon(count, word, part.partition)
+                            totals.send_soon(key=word, value=count, partition=part.partition)
                     receipts.send_soon(b"lines", 1, 1)
 
     @app.timer(0.1)
     def answer(partition):
-        if (start := questions.get(here := bytes([partition]))) is not None:
-            totals.send_soon(b" ".join(b"%b=%b" % entry for entry in counts.scan(start)), b"?" + start, partition)
-            questions.delete(here)
+        for start, asker in questions.scan():
+            listing = b" ".join(b"%b=%b" % entry for entry in counts.scan(start))
+            totals.send_soon(key=asker + b"?" + start, value=listing, partition=partition)
+            questions.delete(start)
 
 
 def start():
@@ -49,12 +53,15 @@ def start():
     prefix = settings.topic_prefix
     found = find(kafka.admin(settings), names := [f"{prefix}lines", f"{prefix}counts"], 20)
     lines, counts = (TopicInfo(name, *found[name]) for name in names)
-    app = App(f"{prefix}counter", settings, StreamTopics(lines, counts, 86_400_000), folder, session_seconds=2)
+    app = App(f"{prefix}counter", settings, StreamTopics(lines, counts, TOMBSTONE_MS), folder, session_seconds=2)
     declare(app, prefix)
-    trap.install(folder)
     return Instance(app)
 
 
-if __name__ == "__main__":
+def main():
     logs.configure("INFO")
-    serving.serve(start, port=int(os.environ["SOMGATE_WORKER_PORT"]))
+    serving.serve(start, port=int(os.environ.get("SOMGATE_WORKER_PORT", 0)))
+
+
+if __name__ == "__main__":
+    main()
