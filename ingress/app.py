@@ -20,8 +20,7 @@ from streams.gateway.verdict import RefusalError
 from streams.kafka import KafkaException
 from streams.logs import fields, log
 from streams.registry.identity import MAX_TOKEN_LENGTH
-from streams.settings import SetupError
-from streams.topics import UnreachableError
+from streams.settings import SetupError, UnreachableError
 
 
 class Extension(Protocol):

@@ -17,8 +17,7 @@ import msgspec
 from aiokafka.abc import AbstractTokenProvider
 
 from streams.logs import fields, log
-from streams.settings import KafkaSettings, SetupError
-from streams.topics import UnreachableError
+from streams.settings import KafkaSettings, SetupError, UnreachableError
 
 _PATIENCE = 5
 _RETRY_SECONDS = 2

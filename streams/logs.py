@@ -8,7 +8,7 @@ import time
 from typing import Any, NoReturn
 
 from streams.clock import iso
-from streams.settings import SetupError
+from streams.settings import SetupError, UnreachableError
 
 EXIT_RESTART = 70
 EXIT_SETUP = 78
@@ -81,6 +81,6 @@ def exit_now(why: str, error: BaseException | None = None, code: int = EXIT_REST
 
 def exit_for(error: BaseException, doing: str) -> NoReturn:
     """With the status that says whether starting again can help."""
-    if isinstance(error, SetupError):
+    if isinstance(error, SetupError) and not isinstance(error, UnreachableError):
         exit_now(str(error), code=EXIT_SETUP)
     exit_now(f"{doing} failed", error)

@@ -20,6 +20,10 @@ class SetupError(Exception):
     """The settings or the cluster need an operator: starting again will not help."""
 
 
+class UnreachableError(SetupError):
+    """Kafka, or the issuer of its tokens, did not answer in time. Here starting again may help."""
+
+
 def _split(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 

@@ -19,16 +19,12 @@ from confluent_kafka.admin import (
 from streams import kafka, topic_specs
 from streams.kafka import AdminClient, KafkaError, KafkaException, TopicPartition
 from streams.logs import fields, log
-from streams.settings import KafkaSettings, SetupError
+from streams.settings import KafkaSettings, SetupError, UnreachableError
 from streams.topic_specs import DEFAULT_PARTITIONS, USUAL_REPLICAS, Spec, Topics, alter_command
 
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_PARTITIONS, *_DENIED)
 NEWS_SECONDS = 1  # for every broker to hear of a new topic
-
-
-class UnreachableError(SetupError):
-    """Kafka did not answer in time."""
 
 
 class Found(NamedTuple):

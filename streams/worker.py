@@ -15,9 +15,9 @@ from streams.judge.bus import Bus, stream_topics
 from streams.kafka import KafkaException
 from streams.logs import exit_for, exit_now, fields, log
 from streams.registry.view import Registry
-from streams.settings import SetupError, WorkerSettings
+from streams.settings import SetupError, UnreachableError, WorkerSettings
 from streams.topic_watch import TopicWatch
-from streams.topics import Layout, UnreachableError
+from streams.topics import Layout
 
 
 def run(settings: WorkerSettings) -> None:

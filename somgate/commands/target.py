@@ -78,8 +78,7 @@ def explained_setup() -> Iterator[None]:
 
     from schemas import PackError
     from streams.logs import EXIT_RESTART, EXIT_SETUP
-    from streams.settings import SetupError
-    from streams.topics import UnreachableError
+    from streams.settings import SetupError, UnreachableError
 
     try:
         yield

@@ -9,8 +9,7 @@ from streams.enrolment import enrol
 from streams.registry.editor import RegistryEditor
 from streams.registry.model import hash_secret
 from streams.registry.view import Registry
-from streams.settings import BusSettings
-from streams.topics import UnreachableError
+from streams.settings import BusSettings, UnreachableError
 
 
 def ensure_connection(

@@ -12,8 +12,7 @@ import pytest
 
 from streams import kafka_tokens
 from streams.kafka_security import aiokafka_options, librdkafka_options
-from streams.settings import KafkaSettings, SetupError
-from streams.topics import UnreachableError
+from streams.settings import KafkaSettings, SetupError, UnreachableError
 from tests.streams.token_issuer import SECRET, TokenIssuer
 
 OAUTH = {"kafka": "127.0.0.1:1", "kafka_sasl_mechanism": "OAUTHBEARER"}  # never connected to
