@@ -80,7 +80,9 @@ def test_an_offset_that_a_silent_broker_left_unanswered_is_never_returned(nodes)
     second.start()
     first.wait()
     settings = KafkaSettings(kafka=first.address, partitions=2, replication=2)
+    until(lambda: brokers_known_to(kafka.admin(settings), None) == 2, "both brokers")
     topic, admin = topics.ensure(settings).topics.intake, kafka.admin(settings)
+    assert {each.leader for each in admin.list_topics(topic, 20).topics[topic].partitions.values()} == {1, 2}
     assert kafka.offsets(admin, topic, [0, 1]) == {0: 0, 1: 0}
     second.process.send_signal(signal.SIGSTOP)
     with pytest.raises(KafkaException):

@@ -2,11 +2,13 @@
 
 import asyncio
 import sys
+from functools import partial
 
 import pytest
 
 from streams import kafka
 from streams.engine import feed, watchdog
+from tests.harness import until
 
 
 def test_a_compressed_backlog_is_handed_over_in_bounded_parts_and_none_is_skipped(new_bus):
@@ -31,6 +33,15 @@ def test_a_compressed_backlog_is_handed_over_in_bounded_parts_and_none_is_skippe
     assert asyncio.run(drain()) == {0: list(range(30)), 1: list(range(30))}
 
 
+def checked(watching, committed, saturated):
+    """The watchdog gives Kafka little time, and asks again."""
+    try:
+        watching.check(committed, saturated=saturated)
+    except kafka.KafkaException:
+        return False
+    return True
+
+
 @pytest.mark.parametrize(("saturated", "step", "stuck"), [(True, 1, False), (False, 1, True), (True, 0, True)], ids=str)
 def test_a_partition_is_stuck_unless_it_waits_behind_others_that_move(new_bus, monkeypatch, saturated, step, stuck):
     bus = new_bus(partitions=2)
@@ -40,7 +51,7 @@ def test_a_partition_is_stuck_unless_it_waits_behind_others_that_move(new_bus, m
     watching, complaints = watchdog.Watchdog(kafka.admin(bus.settings), bus.topics.intake), []
     try:
         for number in range(watchdog.STALL_CHECKS + 5):
-            watching.check({0: number * step, 1: 0}, saturated=saturated)
+            until(partial(checked, watching, {0: number * step, 1: 0}, saturated), "Kafka to answer")
     except SystemExit as end:
         complaints.append(str(end))
     assert complaints == ["Intake partition 1 has made no progress from offset 0"] * stuck
