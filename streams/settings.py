@@ -162,6 +162,11 @@ class BusSettings(KafkaSettings):
         return [key.get_secret_value().encode() for key in (self.signing_key, *self.extra_signing_keys)]
 
 
+class DeliverySettings(BusSettings):
+    delivery_port: int | None = Field(None, ge=0, le=65535, description="Serves /metrics, /healthz and /readyz.")
+    session_timeout_seconds: SessionTimeout = DEFAULT_SESSION_SECONDS
+
+
 class WorkerSettings(BusSettings):
     worker_port: int | None = Field(None, ge=0, le=65535, description="Serves /metrics, /healthz and /readyz.")
     id_retention_seconds: float = Field(7 * DAY_MS // 1000, gt=0, description="How long a message id is remembered.")

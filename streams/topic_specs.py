@@ -9,6 +9,7 @@ from streams.settings import KafkaSettings
 DEFAULT_PARTITIONS = 8
 USUAL_REPLICAS = 3
 _HOUR_MS = 3_600_000
+_REPLY_MS = 600_000
 
 
 class Topics(NamedTuple):
@@ -34,6 +35,24 @@ class Topics(NamedTuple):
     @property
     def lasting(self) -> tuple[str, ...]:
         return tuple(name for name in self if name not in self.scratch)
+
+
+class DeliveryTopics(NamedTuple):
+    """The delivery role makes them, so a bus may lack them."""
+
+    queue_requests: str
+    queue_replies: str
+    queue_changelog: str
+    stories: str
+    receipts: str
+
+    @classmethod
+    def of(cls, settings: KafkaSettings) -> "DeliveryTopics":
+        return cls(*(settings.topic_prefix + name.replace("_", "-") for name in cls._fields))
+
+    @property
+    def lasting(self) -> tuple[str, ...]:
+        return self.queue_changelog, self.stories, self.receipts
 
 
 class Spec(NamedTuple):
@@ -70,6 +89,18 @@ def specs(topics: Topics, partitions: int) -> dict[str, Spec]:
         ),
         topics.claims: Spec(1, delete, brief, True),
         topics.replies: Spec(partitions, delete, brief),
+    }
+
+
+def delivery_specs(topics: DeliveryTopics, partitions: int) -> dict[str, Spec]:
+    alike = specs(names := Topics(*Topics._fields), partitions)
+    brief = {"retention.ms": _REPLY_MS, "segment.ms": _REPLY_MS, "segment.bytes": 128 << 20}  # they hold whole messages
+    return {
+        topics.queue_requests: alike[names.intake]._replace(initial=alike[names.replies].initial),
+        topics.queue_replies: alike[names.replies]._replace(initial=brief),
+        topics.queue_changelog: alike[names.changelog],
+        topics.stories: alike[names.changelog],
+        topics.receipts: alike[names.refused],
     }
 
 

@@ -5,10 +5,23 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from somgate.portal.shapes import Instant
-from streams.registry.model import Label, Principal, Quota, Rate, Role, SystemIds, TypePatterns, Url, WorkspaceName
+from streams.registry.model import (
+    Label,
+    MaxReceives,
+    Principal,
+    Quota,
+    Rate,
+    Role,
+    Start,
+    SystemIds,
+    TypePatterns,
+    Url,
+    WorkspaceName,
+)
 
 Ownership = Literal["warn", "refuse"]
 UnknownTypes = Literal["allow", "refuse"]
+KilledStories = Literal["warn", "refuse"]
 
 
 class Session(Struct):
@@ -24,12 +37,18 @@ class WorkspaceView(Struct):
     name: str
     ownership: Ownership
     unknown_types: UnknownTypes
+    killed_stories: KilledStories
+    keep_snapshots: bool
+    own_topics: bool
     created_at: Instant
 
 
 class Policy(Struct, forbid_unknown_fields=True, kw_only=True):
     ownership: Ownership | UnsetType = UNSET
     unknown_types: UnknownTypes | UnsetType = UNSET
+    killed_stories: KilledStories | UnsetType = UNSET
+    keep_snapshots: bool | UnsetType = UNSET
+    own_topics: bool | UnsetType = UNSET
 
 
 class NewWorkspace(Policy, kw_only=True):
@@ -48,6 +67,9 @@ class ConnectionView(Struct):
     rate_limit: float | None
     principal: Principal | None
     jwks_uri: str | None
+    read_snapshots: bool
+    max_receives: int | None
+    start: str
     created_at: Instant
     rotated_at: Instant | None
 
@@ -70,6 +92,8 @@ class Grants(Struct, forbid_unknown_fields=True, kw_only=True):
     message_types: TypePatterns | UnsetType = UNSET
     daily_quota: Quota | UnsetType | None = UNSET
     rate_limit: Rate | UnsetType | None = UNSET
+    read_snapshots: bool | UnsetType = UNSET
+    max_receives: MaxReceives | UnsetType | None = UNSET
 
 
 class NewConnection(Struct, forbid_unknown_fields=True):
@@ -83,3 +107,6 @@ class NewConnection(Struct, forbid_unknown_fields=True):
     rate_limit: Rate | None = None
     principal: Principal | None = None
     jwks_uri: Url | None = None
+    read_snapshots: bool = False
+    max_receives: MaxReceives | None = 10
+    start: Start = "now"

@@ -51,6 +51,7 @@ class App:
         self.faust: Any = faust_edge.make_app(f"{name}s", settings, data_dir, session_seconds, tables.Table)
         self.written_topics: list[str] = []
         self.timers: list[Timer] = []
+        self.on_wake: Callable[[], None] = lambda: None
         self.expiring: tables.ExpiringTable | None = None
         self.reply_topic: Replies[Any, Any] | None = None
         self._prefixes = {entries.PACK, entries.OWNER, entries.APPLIED, entries.ORIGIN}
@@ -122,6 +123,10 @@ class App:
     def timer(self, seconds: float) -> Callable[[Callable[[int], None]], None]:
         """Calls a function with each assigned partition, this often and between fetches. It may write."""
         return lambda function: self.timers.append(Timer(seconds, function))
+
+    def wake(self) -> None:
+        """On the event loop: end the wait for records, so that a timer of 0 seconds runs again at once."""
+        self.on_wake()
 
     def _faust_topic(self, name: str) -> Any:
         return self.faust.topic(name, key_type=bytes, value_type=bytes, value_serializer="raw", acks=False)

@@ -18,6 +18,9 @@ class Assignment:
 class AssignmentListener:
     """Most apps need none of these."""
 
+    async def before_joining(self) -> None:
+        """Once, on the event loop. The instance gets no partitions until it has returned."""
+
     def resume(self, partition: int, stored: Progress | None) -> Progress:
         """Where to go on in an intake partition. It may block, and raise SetupError."""
         return stored or Progress()

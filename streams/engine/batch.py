@@ -15,7 +15,7 @@ _ENTRIES_PER_PACK = 500
 ANY_PARTITION = -1
 
 Headers = list[tuple[str, str | bytes | None]]
-Output = tuple[str, bytes, bytes | None, int, Headers | None]  # topic, value, key, partition, headers
+Output = tuple[str, bytes | None, bytes | None, int, Headers | None]  # topic, value, key, partition, headers
 
 
 class PartitionWrites:
@@ -81,9 +81,10 @@ class Buffer:
             return written[key]
         return self.store.get(key)
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        newer = {key: value for key, value in (self.flying | self.open.written).items() if key.startswith(prefix)}
-        stored = (entry for entry in self.store.scan(prefix, _after(prefix)) if entry[0] not in newer)
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        start, end = max(prefix, start), _after(prefix)
+        newer = {key: value for key, value in (self.flying | self.open.written).items() if start <= key < end}
+        stored = (entry for entry in self.store.scan(start, end) if entry[0] not in newer)
         return heapq.merge(stored, sorted((key, value) for key, value in newer.items() if value is not None))
 
     def put(self, key: bytes, value: bytes | None) -> None:

@@ -61,7 +61,7 @@ class _BufferedStore(SerializedStore[bytes, bytes]):
     prefix: bytes
     read: Callable[[bytes], bytes | None]
     write: Callable[[bytes, bytes | None], None]
-    scan: Callable[[bytes], Iterator[tuple[bytes, bytes]]]
+    scan: Callable[[bytes, bytes], Iterator[tuple[bytes, bytes]]]
 
     def _get(self, key: bytes) -> bytes | None:
         return self.read(self.prefix + key)

@@ -60,6 +60,9 @@ class Feed:
         self.behind = step is not None or self._fetcher.has_more
         return fetch
 
+    def stop_waiting(self) -> None:
+        self._fetcher.stop_waiting()
+
     def _next_step(self) -> _Step | None:
         if (step := next(self._steps, None)) is None and (advance := self._fetcher.take()):
             self._steps = self._unpack(advance)

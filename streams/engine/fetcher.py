@@ -75,6 +75,9 @@ class Fetcher:
             async with asyncio.timeout(seconds):
                 await self._arrived.wait()
 
+    def stop_waiting(self) -> None:
+        self._arrived.set()
+
     async def close(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
@@ -96,7 +99,12 @@ class Fetcher:
                             brokers += [each for each in addresses.values() if each not in brokers]
                             await self._fetch_for_a_while(running, self._leaders(metadata, addresses))
                 except _FAILURES as error:
-                    warn_seldom("Cannot ask Kafka for the intake's leaders", broker=brokers[0], cause=repr(error))
+                    warn_seldom(
+                        "Cannot ask Kafka for a topic's leaders",
+                        topic=self._topic,
+                        broker=brokers[0],
+                        cause=repr(error),
+                    )
                     brokers.rotate(-1)
                     await asyncio.sleep(_RETRY_SECONDS)
         finally:
@@ -116,7 +124,7 @@ class Fetcher:
         for leader in leaders - running.keys():
             running[leader] = asyncio.create_task(self._fetch_from(*leader))
         if leaderless := self._cursors.keys() - {each for _, partitions in leaders for each in partitions}:
-            warn_seldom("Intake partitions have no leader", partitions=sorted(leaderless))
+            warn_seldom("Partitions have no leader", topic=self._topic, partitions=sorted(leaderless))
         else:
             await asyncio.wait(running.values(), timeout=1, return_when=asyncio.FIRST_COMPLETED)
         for ended in [leader for leader, task in running.items() if task.done()]:
@@ -138,7 +146,7 @@ class Fetcher:
                     (self._leaders_with_more.add if any(more) else self._leaders_with_more.discard)(leader)
                     cursors.rotate(-1)  # only the first partition is sure to get a batch that is over the bounds
         except _FAILURES as error:
-            warn_seldom("Fetching the intake failed, and is tried again", broker=leader, cause=repr(error))
+            warn_seldom("Fetching failed, and is tried again", topic=self._topic, broker=leader, cause=repr(error))
         finally:
             self._leaders_with_more.discard(leader)
 
@@ -171,5 +179,5 @@ class Fetcher:
     async def _pass_retention(self, cursor: Cursor) -> Advance:
         starts = await asyncio.to_thread(kafka.offsets, self._admin, self._topic, [cursor.partition], earliest=True)
         if (first := starts[cursor.partition]) <= cursor.offset:
-            raise LookupError(f"intake partition {cursor.partition} ends before offset {cursor.offset}")
+            raise LookupError(f"partition {cursor.partition} of {self._topic} ends before offset {cursor.offset}")
         return cursor.skip_to(first, "retention")

@@ -52,6 +52,9 @@ class Instance:
         watched = self._committed, self._saturated, self._app.data_dir
         threading.Thread(target=self._watchdog.run, args=watched, name="watchdog", daemon=True).start()
         await self._catch_up()
+        await self._app.listener.before_joining()
+        if self._stopping:
+            await asyncio.Event().wait()  # `drain` ends the process
         self._joining = True
         await self._app.faust.start()
         published = None

@@ -19,11 +19,16 @@ class Topic:
         self._buffer = buffer
 
     def send_soon(
-        self, *, value: bytes, key: bytes | None = None, partition: int = ANY_PARTITION, headers: Headers | None = None
+        self,
+        *,
+        value: bytes | None,
+        key: bytes | None = None,
+        partition: int = ANY_PARTITION,
+        headers: Headers | None = None,
     ) -> None:
         batch = self._buffer.open
         batch.outputs.append((self.name, value, key, partition, headers))
-        batch.written_bytes += len(value)
+        batch.written_bytes += len(value or b"")
 
 
 class Replies(Generic[To, Reply]):

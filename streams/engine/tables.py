@@ -18,9 +18,10 @@ class Table(BufferedTable):
     def delete(self, key: bytes) -> None:
         self.data.write(self.data.prefix + key, None)
 
-    def scan(self, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        """The entries whose keys begin so, in the order of their keys."""
-        return ((key[1:], value) for key, value in self.data.scan(self.data.prefix + prefix))
+    def scan(self, prefix: bytes = b"", start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The entries whose keys begin so, in the order of their keys, from the key `start` on."""
+        own = self.data.prefix
+        return ((key[1:], value) for key, value in self.data.scan(own + prefix, own + start))
 
 
 class PartitionKeys:
@@ -35,9 +36,9 @@ class PartitionKeys:
     def put(self, key: bytes, value: bytes | None) -> None:
         self._buffer.put(self._stored(key), value)
 
-    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        own = len(self._stored(prefix[:1]))
-        return ((key[:1] + key[own:], value) for key, value in self._buffer.scan(self._stored(prefix)))
+    def scan(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        own, found = len(self._stored(prefix[:1])), self._buffer.scan(self._stored(prefix), self._stored(start))
+        return ((key[:1] + key[own:], value) for key, value in found)
 
     def _stored(self, key: bytes) -> bytes:
         return entries.partition_key(key[:1], self._buffer.partition) + key[1:]

@@ -85,6 +85,8 @@ class Task:
         self._partitions = app.topics.partitions
         self._feed = Feed(app.settings, app.topics.intake.name, starts, admin)
         self._due = {timer: time.monotonic() + timer.seconds for timer in app.timers}
+        self._woken = False
+        app.on_wake = self._wake
         if app.expiring:
             app.expiring.start_afresh()
         if assignment.standby:
@@ -98,15 +100,22 @@ class Task:
             await committer.room()
             if not feed.behind:
                 await committer.pause(_GATHER_SECONDS)
-            if slices := await feed.fetch(wait=not held and not committer.busy):
+            if self._woken:
+                await asyncio.sleep(0)
+            if slices := await feed.fetch(wait=not (held or committer.busy or self._woken)):
                 await deliver(fetch := Fetch(self, slices))
                 await fetch.processed.wait()
             if self._due:
+                self._woken = False
                 self._run_timers()
             # Fetches and transactions have high fixed costs. So the batch stays open through a backlog,
             # and until the last commit has ended and what arrived meanwhile has joined it.
             held = committer.busy or (feed.behind and committer.open_seconds < longest)
             committer.release(hold_for_more=held)
+
+    def _wake(self) -> None:
+        self._woken = True
+        self._feed.stop_waiting()
 
     @property
     def saturated(self) -> bool:

@@ -13,7 +13,7 @@ from streams.gateway.rules import HOUSE, RULES, Rule, rule_for
 @dataclass(frozen=True, slots=True)
 class Entry:
     rule: Rule
-    example: Example | None  # None: somgate never sends this rule, or it is a house rule
+    example: Example | None  # None: a house rule
 
     def as_json(self) -> dict[str, Any]:
         """The rule's fields, `retry` and `example`."""

@@ -34,12 +34,12 @@ class Messages:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`{workspace}` in the path stands for the caller's own."""
+    """`{workspace}` and `{client_id}` in the path stand for the caller's own."""
 
     method: str
     path: str
     body: Any = None
-    token: Literal["producer", "outside"] | None = "producer"
+    token: Literal["producer", "consumer", "outside"] | None = "producer"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +56,7 @@ class Scenario:
 Example = Messages | Scenario
 
 _MESSAGES = "/v1/tenants/{workspace}/messages"
+_QUEUE = "/v1/tenants/{workspace}/consumers/{client_id}"
 _VALID = small_snapshot("example-valid")
 _PUBLISH = Request("POST", _MESSAGES, _VALID)
 
@@ -90,6 +91,31 @@ SCENARIOS = {
     "method.not_allowed": Scenario("A client uses PUT to publish.", Request("PUT", _MESSAGES, _VALID)),
     "bus.internal_error": Scenario("A defect in somgate raises an error while a request is handled.", _PUBLISH),
     "bus.overloaded": Scenario("As many requests as the ingress allows are already waiting for verdicts.", _PUBLISH),
+    "delivery.unavailable": Scenario(
+        "A consumer pulls from a bus that runs no delivery role.",
+        Request("GET", f"{_QUEUE}/messages", None, "consumer"),
+    ),
+    "queue.forbidden": Scenario("A producer tries to pull.", Request("GET", f"{_QUEUE}/messages")),
+    "handle.invalid": Scenario(
+        "A consumer acks with a message id in place of a handle.",
+        Request("POST", f"{_QUEUE}/ack", {"receipt_handles": [_VALID["message_id"]]}, "consumer"),
+    ),
+    "handle.expired": Scenario(
+        "A consumer nacks a message after its visibility has run out.",
+        Request("POST", f"{_QUEUE}/nack", {"receipt_handles": ["<the handle>"]}, "consumer"),
+    ),
+    "dead_letter.not_found": Scenario(
+        "A consumer redrives a dead letter that has been discarded.",
+        Request("POST", f"{_QUEUE}/dead-letters/redrive", {"ids": ["0:17"]}, "consumer"),
+    ),
+    "message.superseded": Scenario(
+        "Snapshot 1 is a dead letter, and the consumer has acked snapshot 2.",
+        Request("POST", f"{_QUEUE}/dead-letters/redrive", {}, "consumer"),
+    ),
+    "snapshot.not_kept": Scenario(
+        "A consumer asks for a story's snapshot where keep_snapshots is off.",
+        Request("GET", "/v1/tenants/{workspace}/stories/example-valid/snapshot", None, "consumer"),
+    ),
 }
 
 

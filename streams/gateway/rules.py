@@ -89,10 +89,6 @@ _TABLE = (
     Rule("commit.contention", 409, "policy", "idempotency", None,
          "A message about another story, with the same id, is being committed.",
          "Give each new message a new id."),
-    Rule("message.superseded", 409, "policy", "commit", None,
-         "Never sent by somgate. The hosted SOM bus sends it because it records a message and publishes it in "
-         "separate steps; here a single transaction does both.",
-         "Nothing. A client that handles it needs no change."),
     Rule("sequence_number.not_increasing", 409, "sequence", "sequence", "/payload/sequence_number",
          "The sequence number is no higher than that of the story's last accepted snapshot.", _RESYNC),
     Rule("updated_at.backwards", 409, "sequence", "sequence", "/payload/updated_at",
@@ -146,6 +142,28 @@ _TABLE = (
          "Send the same bytes again. Tell the operator if it persists."),
     Rule("bus.overloaded", 503, "policy", "request", None,
          "The ingress has no room for the request now, or its body came too slowly.", _SAME_BYTES),
+    Rule("delivery.unavailable", 503, "policy", "delivery", None,
+         "The delivery role, which serves queues and snapshots, is not running or did not answer in time.",
+         "Ask again after Retry-After. If it lasts, have the operator start `somgate delivery`."),
+    Rule("queue.forbidden", 403, "policy", "delivery", None,
+         "The token may not use this queue in this way.",
+         "Use the consumer's own token, with its client id in the URL."),
+    Rule("handle.invalid", 400, "policy", "delivery", None,
+         "In a `failed` list: the receipt handle is not one that this queue gave.",
+         "Send the receipt_handle exactly as it came, to the queue that it came from."),
+    Rule("handle.expired", 409, "policy", "delivery", None,
+         "In a `failed` list: the handle no longer holds its message, so it cannot nack or extend. After a seek it "
+         "cannot ack either.",
+         "If the message is still to be handled, pull it again."),
+    Rule("dead_letter.not_found", 404, "policy", "delivery", None,
+         "In a `failed` list: the queue has no dead letter with this id.", "Take the id from the list of dead letters."),
+    Rule("message.superseded", 409, "policy", "delivery", None,
+         "In a `failed` list: the consumer has acked a later snapshot of the story, so this one cannot be redriven. "
+         "A publish never gets it, as it can on the hosted SOM bus.",
+         "Discard the dead letter. Only a seek offers it again."),
+    Rule("snapshot.not_kept", 404, "policy", "delivery", None,
+         "The workspace keeps no snapshots, or began to after this story's last one had left the accepted topic.",
+         "Have an admin set keep_snapshots on the workspace. A story is kept from its next snapshot at the latest."),
 )
 
 # JSON Schema keyword: what it means, and the fix.

@@ -26,6 +26,7 @@ STAGES = (
     StageInfo("house", "House rules", "House rules", in_gateway=True),
     StageInfo("commit", "Commit", "Commit", in_gateway=False),
     StageInfo("request", "Requests", "Requests", in_gateway=False),
+    StageInfo("delivery", "Delivery", "Queues and snapshots", in_gateway=False),
 )
 STAGE_BY_ID = {stage.id: stage for stage in STAGES}
 

@@ -18,14 +18,21 @@ class Terms:
     daily_quota: int | None = None
     refuse_unknown_types: bool = False
     refuse_non_owner: bool = False
+    refuse_killed: bool = False
+
+
+def covers(patterns: tuple[str, ...], message_type: str) -> bool:
+    for pattern in patterns:
+        if pattern in (ANY, message_type) or (pattern.endswith(".*") and message_type.startswith(pattern[:-1])):
+            return True
+    return False
 
 
 def grant_violation(terms: Terms, system_id: str, message_type: str) -> Finding | None:
     if system_id not in terms.system_ids and ANY not in terms.system_ids:
         what = f"This connection may speak for {quote_some(terms.system_ids) or 'no system'}, not {quote(system_id)}."
         return finding("producer.system_id_not_allowed", what)
-    for pattern in terms.message_types:
-        if pattern in (ANY, message_type) or (pattern.endswith(".*") and message_type.startswith(pattern[:-1])):
-            return None
+    if covers(terms.message_types, message_type):
+        return None
     what = f"This connection may send {quote_some(terms.message_types) or 'no type'}, not {quote(message_type)}."
     return finding("producer.message_type_not_allowed", what)

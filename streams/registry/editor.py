@@ -7,16 +7,20 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from streams import accepted_offsets
+from streams.gateway.terms import ANY
 from streams.gateway.verdict import quote, refusal
 from streams.registry import writing
-from streams.registry.model import Connection, Workspace, hash_secret, in_words
+from streams.registry.model import POLICY, Connection, Workspace, hash_secret, in_words
 from streams.registry.oidc import is_safe_url
 from streams.registry.view import Registry
 from streams.registry.writing import Write
 
 CHALLENGE_MS = 3_600_000
-GRANT_FIELDS = frozenset({"name", "system_ids", "message_types", "daily_quota", "rate_limit"})
-POLICY_FIELDS = frozenset({"ownership", "unknown_types"})
+GRANT_FIELDS = frozenset(
+    {"name", "system_ids", "message_types", "daily_quota", "rate_limit", "read_snapshots", "max_receives"}
+)
+POLICY_FIELDS = frozenset(POLICY)
 
 E = TypeVar("E", Workspace, Connection)
 
@@ -40,14 +44,15 @@ class RegistryEditor:
         return self._commit("workspace.update", lambda _: _with(self._workspace(name), policy, POLICY_FIELDS))
 
     def create_connection(self, workspace: str, /, **values: Any) -> tuple[Connection, str | None]:
-        """Takes GRANT_FIELDS, `role`, `principal` and `jwks_uri`. Returns the secret once; a principal has none."""
+        """Takes GRANT_FIELDS, `role`, `start`, `principal` and `jwks_uri`. Returns the secret, if it has one, once."""
         client_id = f"c{secrets.token_hex(10)}"
         secret = None if values.get("principal") else _new_secret()
 
         def create(now: int) -> Connection:
             blank = Connection(client_id, self._workspace(workspace).name, client_id, now)
             blank = msgspec.structs.replace(blank, secret_hash=secret and hash_secret(secret))
-            connection = _with(blank, values, GRANT_FIELDS | {"role", "principal", "jwks_uri"})
+            connection = _with(blank, values, GRANT_FIELDS | {"role", "start", "principal", "jwks_uri"})
+            connection = _fit_to_role(connection)
             if connection.jwks_uri and not connection.principal:
                 raise refusal("request.invalid", "Only a connection with an outside identity can name a key set.")
             if connection.jwks_uri and not is_safe_url(connection.jwks_uri):
@@ -60,10 +65,24 @@ class RegistryEditor:
                     raise refusal("request.invalid", "This outside identity is bound to a connection already.")
             return connection
 
-        return self._commit("connection.create", create), secret
+        place: dict[str, Any] = {}
+        if values.get("role") == "consumer":  # Kafka is asked before the change, which holds up all other writers
+            self.registry.catch_up(3)
+            place = self._starting_place(create(0))
+        return self._commit("connection.create", lambda now: msgspec.structs.replace(create(now), **place)), secret
+
+    def _starting_place(self, consumer: Connection) -> dict[str, Any]:
+        registry = self.registry
+        if consumer.start == accepted_offsets.SNAPSHOTS:
+            require_kept_snapshots(self._workspace(consumer.workspace))
+        offsets = accepted_offsets.offsets_for(registry.settings, registry.admin, consumer.start)
+        return {"start_offsets": offsets, "start_topic_id": registry.bus and registry.bus.topic_ids["accepted"]}
 
     def update_connection(self, client_id: str, /, **grants: Any) -> Connection:
-        return self._commit("connection.update", lambda _: _with(self._connection(client_id), grants, GRANT_FIELDS))
+        def update(_: int) -> Connection:
+            return _fit_to_role(_with(self._connection(client_id), grants, GRANT_FIELDS))
+
+        return self._commit("connection.update", update)
 
     def rotate(self, client_id: str) -> tuple[Connection, str]:
         """A new secret. The old one, and its tokens, stop at once."""
@@ -150,6 +169,23 @@ class RegistryEditor:
 
 def answers_challenge(connection: Connection, code: str, now: int) -> bool:
     return now < connection.challenge_expires_at and compare_digest(connection.challenge_hash or "", hash_secret(code))
+
+
+def require_kept_snapshots(workspace: Workspace) -> None:
+    if not workspace.keep_snapshots:
+        what = f'Starting from "snapshots" needs the setting keep_snapshots, which is off in {quote(workspace.name)}.'
+        raise refusal("request.invalid", what)
+
+
+def _fit_to_role(connection: Connection) -> Connection:
+    """A member that the role would ignore is refused. A consumer that names no system receives from all."""
+    if connection.role != "consumer" and (connection.start, connection.max_receives) != ("now", 10):
+        raise refusal("request.invalid", "Only a consumer has start and max_receives.")
+    if connection.role != "producer" and connection.read_snapshots:
+        raise refusal("request.invalid", "Only a producer needs read_snapshots. The other roles can read them anyway.")
+    if connection.role == "consumer" and not connection.system_ids:
+        return msgspec.structs.replace(connection, system_ids=(ANY,))
+    return connection
 
 
 def _names(entry: Workspace | Connection) -> tuple[str, str]:

@@ -198,4 +198,5 @@ def require_standing(connection: Connection, at: int, *, unverified: bool = Fals
 
 def require_producer(connection: Connection) -> None:
     if connection.role != "producer":
-        raise StandingError(connection, "producer.not_registered", f"An {connection.role}'s connection cannot publish.")
+        whose = "A consumer's" if connection.role == "consumer" else f"An {connection.role}'s"
+        raise StandingError(connection, "producer.not_registered", f"{whose} connection cannot publish.")

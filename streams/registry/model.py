@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Meta
 
 from streams.clock import iso
-from streams.gateway.terms import Terms
+from streams.gateway.terms import ANY, Terms, covers
 
-Role = Literal["producer", "auditor", "admin"]
+Role = Literal["producer", "consumer", "auditor", "admin"]
 WorkspaceName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$(?!\n)")]
 Label = Annotated[str, Meta(min_length=1, max_length=256)]
 TypePattern = Annotated[str, Meta(pattern=r"^(\*|[a-z][a-z0-9_.]*|[a-z][a-z0-9_.]*\.\*)$(?!\n)", max_length=256)]
@@ -19,6 +19,10 @@ TypePatterns = Annotated[tuple[TypePattern, ...], Meta(max_length=256)]
 Url = Annotated[str, Meta(min_length=1, max_length=1024)]
 Quota = Annotated[int, Meta(ge=0, le=10**12)]
 Rate = Annotated[float, Meta(ge=0.001, le=10**9)]
+MaxReceives = Annotated[int, Meta(ge=1, le=1_000_000)]
+Start = Annotated[str, Meta(max_length=64, description='"now", "snapshots" or an RFC 3339 time.')]
+
+POLICY = ("ownership", "unknown_types", "killed_stories", "keep_snapshots", "own_topics")
 
 
 class Workspace(msgspec.Struct, frozen=True, tag="workspace", tag_field="kind"):
@@ -27,6 +31,9 @@ class Workspace(msgspec.Struct, frozen=True, tag="workspace", tag_field="kind"):
     version: Literal[1] = 1
     ownership: Literal["warn", "refuse"] = "warn"
     unknown_types: Literal["allow", "refuse"] = "allow"
+    killed_stories: Literal["warn", "refuse"] = "warn"
+    keep_snapshots: bool = False
+    own_topics: bool = False
 
     @property
     def key(self) -> str:
@@ -35,11 +42,14 @@ class Workspace(msgspec.Struct, frozen=True, tag="workspace", tag_field="kind"):
     def terms(self) -> Terms:
         """The workspace's policy, with every grant."""
         return Terms(
-            self.name, refuse_unknown_types=self.unknown_types == "refuse", refuse_non_owner=self.ownership == "refuse"
+            self.name,
+            refuse_unknown_types=self.unknown_types == "refuse",
+            refuse_non_owner=self.ownership == "refuse",
+            refuse_killed=self.killed_stories == "refuse",
         )
 
     def public(self) -> dict[str, Any]:
-        policy = {"ownership": self.ownership, "unknown_types": self.unknown_types}
+        policy = {name: getattr(self, name) for name in POLICY}
         return {"name": self.name, **policy, "created_at": iso(self.created_at)}
 
 
@@ -73,6 +83,11 @@ class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"
     verified_at: int | None = None
     challenge_hash: str | None = None
     challenge_expires_at: int = 0
+    read_snapshots: bool = False  # a producer's grant
+    max_receives: MaxReceives | None = 10  # this and the rest are a consumer's
+    start: Start = "now"
+    start_offsets: tuple[int, ...] = ()  # where that was, in each partition of the accepted topic
+    start_topic_id: str | None = None
 
     @property
     def key(self) -> str:
@@ -98,6 +113,10 @@ class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"
                 return "suspended"
         return None
 
+    def receives(self, message_type: str, system_id: str) -> bool:
+        """Whether a consumer's queue takes such a message."""
+        return (ANY in self.system_ids or system_id in self.system_ids) and covers(self.message_types, message_type)
+
     def terms(self, workspace: Workspace) -> Terms:
         grants: dict[str, Any] = {"system_ids": self.system_ids, "message_types": self.message_types}
         return replace(workspace.terms(), producer=self.client_id, daily_quota=self.daily_quota, **grants)
@@ -105,7 +124,8 @@ class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"
     def public(self) -> dict[str, Any]:
         """Without hashes."""
         shown = ("client_id", "workspace", "name", "role", "status", "system_ids", "message_types")
-        values = {name: getattr(self, name) for name in (*shown, "daily_quota", "rate_limit", "principal", "jwks_uri")}
+        further = ("daily_quota", "rate_limit", "principal", "jwks_uri", "read_snapshots", "max_receives", "start")
+        values = {name: getattr(self, name) for name in (*shown, *further)}
         times = {"created_at": iso(self.created_at), "rotated_at": iso(self.rotations[-1]) if self.rotations else None}
         public: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(values | times))
         return public

@@ -32,7 +32,7 @@ class Registry:
         self._failure: BaseException | None = None
         self._members: defaultdict[str, set[str]] = defaultdict(set)  # client ids, by workspace
         self._topic = Topics.of(settings).registry
-        self._admin = kafka.admin(settings)
+        self.admin = kafka.admin(settings)
         self._reached = 0
         self._progress = threading.Condition()
         self._closing = False
@@ -58,7 +58,7 @@ class Registry:
     def catch_up(self, timeout: float = kafka.TIMEOUT) -> None:
         """Block until every change committed before the call is here. Raises RefusalError."""
         try:
-            end = kafka.offsets(self._admin, self._topic, [0], stable=True, timeout=timeout)[0]
+            end = kafka.offsets(self.admin, self._topic, [0], stable=True, timeout=timeout)[0]
         except KafkaException as error:
             raise refusal("registry.unavailable", f"Kafka did not answer ({error.args[0].name()}).") from None
         self.wait_for(end, timeout)

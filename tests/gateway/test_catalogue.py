@@ -30,9 +30,8 @@ def test_the_catalogue_is_the_rule_table_and_all_that_the_pack_can_report():
     assert {keyword for _, keyword in reported} == KEYWORDS.keys()
 
 
-def test_every_rule_has_an_example_but_the_one_that_cannot_arise():
-    assert {each.rule.id for each in entries()} - {*PROVABLE, *SCENARIOS} == {"message.superseded"}
-    assert "Never sent" in entry("message.superseded").rule.meaning
+def test_every_rule_has_an_example():
+    assert {each.rule.id for each in entries()} == {*PROVABLE, *SCENARIOS}
 
 
 @pytest.mark.parametrize("rule_id", PROVABLE)
@@ -50,7 +49,8 @@ def test_the_example_triggers_its_rule(gateway, ledger, rule_id):
 
 
 def test_the_request_of_each_scenario_carries_no_faulty_message(gateway):
-    messages = [each.request.body for each in SCENARIOS.values() if each.request.path.endswith("/messages")]
+    messages = [each.request.body for each in SCENARIOS.values() if each.request.path.endswith("}/messages")]
+    messages = [message for message in messages if message]
     assert {gateway.examine(encode(message), Terms()).message_type for message in messages} == {"story.context"}
 
 
@@ -58,5 +58,4 @@ def test_entries_are_plain_json():
     served = {each["id"]: each for each in json.loads(json.dumps([each.as_json() for each in entries()]))}
     assert served["quota.exceeded"]["example"]["terms"] == {"daily_quota": 1}
     assert served["route.not_found"]["example"]["request"]["method"] == "GET"
-    assert served["message.superseded"]["example"] is None
     assert {each["status"] for each in served.values() if each["retry"]} == {429, 500, 503}
