@@ -29,6 +29,7 @@ from streams.settings import BusSettings
 from tests.messages import encode
 
 SOMGATE = (sys.executable, "-m", "somgate")
+_PORTS = {"ingress": "port", "worker": "worker_port", "delivery": "delivery_port"}
 
 
 def until(condition, what, timeout=60, pause=0.05):
@@ -47,7 +48,7 @@ def environment(**settings):
 
 
 class Role:
-    """An ingress or a worker. Change `settings` or `command` between starts."""
+    """An ingress, a worker or a delivery process. Change `settings` or `command` between starts."""
 
     def __init__(self, role, folder, settings):
         self.folder = folder
@@ -55,7 +56,7 @@ class Role:
         self.port = processes.free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [*SOMGATE, role]
-        self.settings = settings | {"data_dir": folder, "port" if role == "ingress" else "worker_port": self.port}
+        self.settings = settings | {"data_dir": folder, _PORTS[role]: self.port}
         self.process = None
 
     def start(self):
@@ -125,7 +126,7 @@ class Bus:
         self.registry = Registry(self.settings)
         self.registry.start()
         self.changes = RegistryEditor(self.registry, "tests")
-        self.workers, self.ingresses = [], []
+        self.workers, self.ingresses, self.deliveries = [], [], []
 
     def add_worker(self, **settings):
         """Not yet started."""
@@ -136,8 +137,14 @@ class Bus:
         self.ingresses.append(Role("ingress", self.folder / f"ingress-{len(self.ingresses)}", self.values | settings))
         return self.ingresses[-1]
 
-    def start(self, workers=1, ingresses=1):
+    def add_delivery(self, **settings):
+        folder = self.folder / f"delivery-{len(self.deliveries)}"
+        self.deliveries.append(Role("delivery", folder, self.values | settings))
+        return self.deliveries[-1]
+
+    def start(self, workers=1, ingresses=1, deliveries=0):
         roles = [self.add_worker() for _ in range(workers)] + [self.add_ingress() for _ in range(ingresses)]
+        roles += [self.add_delivery() for _ in range(deliveries)]
         for role in roles:
             role.start()
         for role in roles:
@@ -179,6 +186,10 @@ class Bus:
         """A new connection, by default in a new workspace and with every grant."""
         grants = {"name": "test", "system_ids": ["*"]} | grants
         return Client(self, *self.changes.create_connection(workspace or self.workspace(), **grants))
+
+    def consumer(self, workspace, **members):
+        members = {"name": "test", "role": "consumer"} | members
+        return Client(self, *self.changes.create_connection(workspace, **members))
 
     def admin(self, method, path, **options):
         headers = {"Authorization": f"Bearer {self.admin_token}"}
@@ -239,7 +250,7 @@ class Bus:
         return self.verdict(request_id)
 
     def close(self):
-        for role in (*self.ingresses, *self.workers):
+        for role in (*self.ingresses, *self.workers, *self.deliveries):
             role.kill()
         if "_verdict_reader" in vars(self):
             self._verdict_reader[0].close()
@@ -305,6 +316,22 @@ class Client:
 
     def story(self, story_id):
         return self.request("GET", f"stories/{quote(story_id, safe='')}")
+
+    def queue(self, method, path, body=None, **options):
+        """`path` is below this consumer's own."""
+        return self.request(method, f"consumers/{self.client_id}/{path}", body, **options)
+
+    def pull(self, **query):
+        answer = self.queue("GET", "messages", params=query)
+        assert answer.status_code == 200, answer.text
+        return answer.json()["messages"]
+
+    def ack(self, messages, route="ack", **members):
+        """Or nack or extend them. Returns the answer's body."""
+        handles = [message["receipt_handle"] for message in messages]
+        answer = self.queue("POST", route, {"receipt_handles": handles} | members)
+        assert answer.status_code == 200, answer.text
+        return answer.json()
 
     def direct(self, message, key=None, extra_headers=(), **options):
         """Straight to the intake topic. Returns the verdict record."""

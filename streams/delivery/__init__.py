@@ -1,0 +1,1 @@
+"""The delivery role: queues, kept snapshots and topics per workspace. Start reading at `topology`."""

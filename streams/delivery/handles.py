@@ -1,0 +1,33 @@
+"""Receipt handles. Each says all that an ack needs, and is signed for one queue. Format 1."""
+
+import struct
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+from streams.delivery.queue.log import Head
+from streams.delivery.queue.machine import Ref
+from streams.delivery.signing import MAC_BYTES, Signer
+from streams.settings import BusSettings
+
+_FORMAT = 1
+_FIELDS = struct.Struct(">BIHQ16sQ?x")  # with its MAC a multiple of three bytes, so Base64 needs no padding
+_LENGTH = (_FIELDS.size + MAC_BYTES) // 3 * 4
+
+
+class Handles:
+    def __init__(self, settings: BusSettings) -> None:
+        self._signer = Signer(settings, "receipt handle")
+
+    def make(self, consumer: bytes, epoch: int, head: Head, lease: int) -> bytes:
+        fields = _FIELDS.pack(_FORMAT, epoch, head.partition, head.offset, head.group, lease, head.is_snapshot)
+        return urlsafe_b64encode(self._signer.sign(fields, consumer))
+
+    def read(self, consumer: bytes, handle: str) -> tuple[int, Ref] | None:
+        """Its epoch and its message. None unless that consumer was given it."""
+        try:
+            signed = urlsafe_b64decode(handle) if len(handle) == _LENGTH else b""
+        except ValueError:
+            return None
+        if (fields := self._signer.verify(signed, consumer)) is None or len(fields) != _FIELDS.size:
+            return None
+        _, epoch, *ref = _FIELDS.unpack(fields)
+        return epoch, Ref(*ref)

@@ -1,0 +1,26 @@
+"""The delivery role's Prometheus metrics, served with the engine's."""
+
+from prometheus_client import Counter, Gauge
+
+from streams.engine.metrics import REGISTRY
+
+
+def _of_queue(name: str, meaning: str) -> Gauge:
+    return Gauge(f"somgate_queue_{name}", meaning, ["workspace", "consumer"], registry=REGISTRY)
+
+
+WAITING = _of_queue("waiting", "Messages that are neither out nor settled.")
+IN_FLIGHT = _of_queue("in_flight", "Messages that are out.")
+DEAD = _of_queue("dead", "Dead letters.")
+OLDEST = _of_queue("oldest_waiting_seconds", "The age of the oldest waiting message.")
+GAUGES = WAITING, IN_FLIGHT, DEAD, OLDEST
+EXPIRED = Counter(
+    "somgate_queue_expired_total",
+    "Messages that retention removed before they were acked.",
+    ["workspace", "consumer"],
+    registry=REGISTRY,
+)
+COPY_LAG = Gauge("somgate_delivery_copy_lag_offsets", "Accepted offsets not yet in the local copy.", registry=REGISTRY)
+MISSING_TOPICS = Gauge(
+    "somgate_delivery_missing_own_topics", "Workspaces' own topics that could not be made.", registry=REGISTRY
+)

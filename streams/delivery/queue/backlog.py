@@ -1,0 +1,79 @@
+"""The messages beyond a queue's position. Their count is in memory only, and is made again after a take-over."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+from operator import attrgetter
+
+from streams.delivery.queue.log import STEP, Filter, Head, Log
+
+
+class Backlog:
+    def __init__(self, log: Log, wants: Filter, positions: list[int]) -> None:
+        """It moves `positions` in place."""
+        self._log = log
+        self._wants = wants
+        self._positions = positions
+        self._counted_to = list(positions)
+        self._wanted = [0] * len(positions)  # between the position and `_counted_to`
+        self._checked_to = list(positions)
+
+    def __len__(self) -> int:
+        return sum(self._wanted)
+
+    def arrived(self, partition: int, start: int, stop: int, wanted: int) -> None:
+        """Saves a queue that is level from reading what it does not want."""
+        if self._counted_to[partition] == start:
+            self._note(partition, stop, wanted)
+
+    def count(self) -> bool:
+        """One step. Whether all is counted."""
+        for partition, end in enumerate(self._log.ends):
+            if (start := self._counted_to[partition]) < end:
+                heads = list(islice(self._log.heads(partition, start, end), STEP))
+                wanted = sum([self._wants(head.message_type, head.system_id) for head in heads])
+                self._note(partition, end if len(heads) < STEP else heads[-1].offset + 1, wanted)
+                if len(heads) == STEP:
+                    return False
+        return True
+
+    def _note(self, partition: int, counted_to: int, wanted: int) -> None:
+        self._counted_to[partition] = counted_to
+        self._wanted[partition] += wanted
+        if not self._wanted[partition]:
+            self._positions[partition] = counted_to
+
+    def read(self, stops: dict[int, int] | None = None) -> Iterator[Head | None]:
+        """Oldest first, moving the position past each. None stands for a message that is not wanted."""
+        positions, counted_to = self._positions, self._counted_to
+        stops = {p: stop for p, stop in (stops or dict(enumerate(self._log.ends))).items() if positions[p] < stop}
+        sources = [self._log.heads(partition, positions[partition], stop) for partition, stop in stops.items()]
+        for head in heapq.merge(*sources, key=attrgetter("at")):
+            wanted, partition = self._wants(head.message_type, head.system_id), head.partition
+            positions[partition] = head.offset + 1
+            if head.offset >= counted_to[partition]:
+                counted_to[partition] = head.offset + 1
+            elif wanted:
+                self._wanted[partition] -= 1
+            yield head if wanted else None
+        for partition, stop in stops.items():
+            positions[partition] = stop
+            self._note(partition, max(stop, counted_to[partition]), 0)
+
+    def oldest(self) -> int | None:
+        """The time of the first message that is counted."""
+        times = []
+        for partition, wanted in enumerate(self._wanted):
+            heads = self._log.heads(partition, self._positions[partition], self._counted_to[partition])
+            for head in heads if wanted else ():
+                self._positions[partition] = head.offset
+                if self._wants(head.message_type, head.system_id):
+                    times.append(head.at)
+                    break
+        return min(times, default=None)
+
+    def passed_unseen(self) -> int:
+        """Since the last call: how many offsets the position has passed that were gone before they were read."""
+        spans = list(enumerate(zip(self._checked_to, self._positions, strict=True)))
+        self._checked_to = list(self._positions)
+        return sum(self._log.unseen(partition, start, stop) for partition, (start, stop) in spans if start < stop)

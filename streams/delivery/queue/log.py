@@ -1,0 +1,54 @@
+"""The accepted topic as a queue sees it: one workspace's messages, without their bodies."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import msgspec
+
+from streams.gateway.story import TERMINAL_TYPES
+
+STEP = 4000  # heads that one call reads at most, so that no queue keeps the others waiting
+
+
+class Head(msgspec.Struct, array_like=True, gc=False):
+    """Stored as an array in this order: add fields only at the end, with defaults."""
+
+    partition: int
+    offset: int
+    group: bytes  # a digest of the workspace, the partition, and the story or else the key
+    at: int
+    message_type: str
+    system_id: str
+    message_id: str
+    story_id: str | None
+    story_type: str | None  # snapshots only
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.story_type is not None
+
+    @property
+    def ends_story(self) -> bool:
+        return self.story_type in TERMINAL_TYPES
+
+
+Filter = Callable[[str, str], bool]  # of a message type and a system id
+
+
+class Log(Protocol):
+    @property
+    def ends(self) -> Sequence[int]:
+        """By partition: the offset up to which it can be read."""
+
+    def heads(self, partition: int, start: int, stop: int) -> Iterator[Head]: ...
+
+    def of_group(self, group: bytes, start: int, stop: int) -> Iterator[Head]: ...
+
+    def unseen(self, partition: int, start: int, stop: int) -> int:
+        """How many of these offsets were gone before they could be read."""
+
+    def kept_up_to(self, offsets: Sequence[int]) -> bool:
+        """Whether `kept` has every snapshot below these."""
+
+    def kept(self, after: bytes) -> Iterator[tuple[bytes, Head]]:
+        """Each story's latest snapshot, with a cursor."""

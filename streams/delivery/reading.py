@@ -1,0 +1,85 @@
+"""What the delivery role reads out of a record of the accepted or the refused topic."""
+
+from typing import Any
+
+import msgspec
+from blake3 import blake3
+
+from streams.delivery.queue.log import Head
+from streams.engine.record_batches import Record
+from streams.gateway.keys import text_or_none
+from streams.logs import warn_seldom
+
+_LONGEST = 300  # characters of a type or a system id: past any pattern that a filter can hold
+
+
+class Stored(msgspec.Struct, array_like=True, gc=False):
+    """A record, as the copy and the kept snapshots hold it."""
+
+    offset: int
+    key: bytes | None
+    headers: dict[str, bytes | None]
+    value: bytes
+
+
+class _System(msgspec.Struct, gc=False):
+    system_id: str
+
+
+class _Payload(msgspec.Struct, gc=False):
+    story_id: Any = None
+    story_type: Any = None
+
+
+class _Envelope(msgspec.Struct, gc=False):
+    message_id: str
+    message_type: str
+    originating_system: _System
+    payload: _Payload
+
+
+class _Refusal(msgspec.Struct, gc=False):
+    workspace: str | None
+
+
+decode_stored = msgspec.msgpack.Decoder(Stored).decode
+_skim = msgspec.json.Decoder(_Envelope).decode
+_skim_refusal = msgspec.json.Decoder(_Refusal).decode
+
+
+def group_of(workspace: str, partition: int, name: bytes) -> bytes:
+    return blake3(b"%b\0%d\0%b" % (workspace.encode(), partition, name)).digest(16)
+
+
+def head_of(partition: int, record: Record) -> tuple[str, Head] | tuple[None, None]:
+    """With its workspace. Nothing for a record that no worker can have written."""
+    try:
+        workspace, message = (record.headers["workspace"] or b"").decode(), _skim(record.value)
+        # Where an older worker wrote no header, the key is the story id if the payload has one.
+        story = record.headers.get("story_id")
+        if story is None and type(message.payload.story_id) is str:
+            story = record.key
+        story_id = None if story is None else story.decode()
+    except (KeyError, ValueError, RecursionError):
+        warn_seldom("Skipped an accepted record that no worker wrote", partition=partition, offset=record.offset)
+        return None, None
+    kind = message.message_type
+    return workspace, Head(
+        partition,
+        record.offset,
+        group_of(workspace, partition, (record.key or b"") if story is None else story),
+        record.appended_at,
+        kind[:_LONGEST],
+        message.originating_system.system_id[:_LONGEST],
+        message.message_id,
+        story_id,
+        (text_or_none(message.payload.story_type) or "")[:_LONGEST] if kind == "story.context" else None,
+    )
+
+
+def workspace_of_refusal(record: Record) -> str | None:
+    try:
+        return _skim_refusal(record.value).workspace
+    except (ValueError, RecursionError):
+        warn_seldom("Skipped a refused record that somgate did not write", offset=record.offset)
+        return None
