@@ -9,10 +9,11 @@ from itertools import chain, zip_longest
 import msgspec
 from aiohttp import web
 
+from ingress.bulk_stories import NotLocatedError, stories_of
 from ingress.context import Context
 from ingress.publish import record, trace_of
 from streams.attestation import Kind
-from streams.gateway.keys import skim_key
+from streams.gateway.keys import skim
 from streams.gateway.stages import too_large
 from streams.gateway.verdict import Refused, refuse
 from streams.kafka import partition_of
@@ -29,7 +30,15 @@ _windows: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Sema
 _UNSENT = refuse("bus.overloaded", "The bus fell behind, so this event was not sent.")
 _BEHIND = "An earlier event of this story in the bulk failed so, and this one was not sent."
 
-_Event = tuple[int, msgspec.Raw, bytes | None, int | None]  # its place in the request, bytes, key and partition
+
+class _Event(msgspec.Struct, gc=False):
+    place: int  # in the request
+    body: msgspec.Raw
+    key: bytes | None
+    story: bytes | None  # events with the same one keep their order. For an event of no story, its key.
+    home: int | None
+
+
 _Sent = tuple[_Event, asyncio.Future[Reply]]
 
 
@@ -47,8 +56,8 @@ class BulkSender:
         self._trace = trace_of(request)
         self._replies: dict[int, Reply] = {}  # by place in the request
         self._awaited: dict[int, _Sent] = {}
-        self._last: dict[bytes | None, tuple[int, int]] = {}  # by key: the place and ticket of the last one sent
-        self._failed: dict[bytes | None, Refused] = {}  # by key: what the story's later events get
+        self._last: dict[bytes | None, tuple[int, int]] = {}  # by story: the place and ticket of the last one sent
+        self._failed: dict[bytes | None, Refused] = {}  # by story: what its later events get
         self._stalled = False  # after a 503, more would only add to the bus's trouble
 
     async def send(self, events: Sequence[msgspec.Raw]) -> list[Reply]:
@@ -61,29 +70,45 @@ class BulkSender:
                 taken += len(chunk)
                 chunks.create_task(self._collect(self._send_chunk(chunk)))
                 await asyncio.sleep(0)
-        for number, (place, body, _, _) in enumerate(queue[taken:]):
-            self._turn_away(place, body, _UNSENT)
+        for number, event in enumerate(queue[taken:]):
+            self._turn_away(event.place, event.body, _UNSENT)
             if number % 250 == 0:
                 await asyncio.sleep(0)
         return [self._replies[place] for place in range(len(events))]
 
     async def _in_sending_order(self, events: Sequence[msgspec.Raw]) -> list[_Event]:
         """In runs of one partition, which keeps each story's order. A transaction pays for each partition."""
-        limit, partitions = self._context.settings.max_message_bytes, self._context.bus.partitions
         by_partition: defaultdict[int | None, list[_Event]] = defaultdict(list)
-        for place, event in enumerate(events):
-            if len(event) > limit:
-                self._turn_away(place, event, too_large(limit))
-            else:
-                key = skim_key(event)
-                home = None if key is None else partition_of(key, partitions)
-                by_partition[home].append((place, event, key, home))
-            if place % 250 == 0:
-                await asyncio.sleep(0)
+        for event in await self._placed(events):
+            by_partition[event.home].append(event)
         runs = (
             [each[at : at + CHUNK_EVENTS] for at in range(0, len(each), CHUNK_EVENTS)] for each in by_partition.values()
         )
         return [event for run in chain.from_iterable(zip_longest(*runs)) if run for event in run]
+
+    async def _placed(self, bodies: Sequence[msgspec.Raw]) -> list[_Event]:
+        limit, bus = self._context.settings.max_message_bytes, self._context.bus
+        events, all_name_their_story = [], True
+        for place, body in enumerate(bodies):
+            if len(body) > limit:
+                self._turn_away(place, body, too_large(limit))
+            elif (key := (message := skim(body)).key) is None:
+                events.append(_Event(place, body, None, None, None))
+            else:
+                events.append(_Event(place, body, key, key, partition_of(key, bus.partitions)))
+                all_name_their_story &= message.story_id is not None
+            if place % 250 == 0:
+                await asyncio.sleep(0)
+        if not all_name_their_story:
+            try:
+                stories = await stories_of(bus, self._connection.workspace, [event.body for event in events])
+            except NotLocatedError:  # sent now, they might lose their order
+                self._stalled = True
+            else:
+                for event, story in zip(events, stories, strict=True):
+                    if story is not None:
+                        event.story, event.home = story
+        return events
 
     async def _enter_window(self) -> bool:
         try:
@@ -105,16 +130,15 @@ class BulkSender:
         ask = partial(bus.ask, Kind.PUBLISH, *who, tracestate=tracestate)
         sent = []
         for event in events:
-            place, body, key, home = event
-            if self._stalled or key in self._failed:
-                self._turn_away(place, body, self._failed.get(key, _UNSENT))
+            place, body, story = event.place, event.body, event.story
+            if self._stalled or story in self._failed:
+                self._turn_away(place, body, self._failed.get(story, _UNSENT))
                 continue
-            before, ticket = self._last.get(key, (-1, 0))
-            answer = ask(
-                bytes(body), key, traceparent, partition=home, follows=ticket if before in self._awaited else 0
-            )
-            if key is not None:
-                self._last[key] = place, bus.last_ticket
+            before, ticket = self._last.get(story, (-1, 0))
+            follows = ticket if before in self._awaited else 0
+            answer = ask(bytes(body), event.key, traceparent, partition=event.home, follows=follows)
+            if story is not None:
+                self._last[story] = place, bus.last_ticket
             self._awaited[place] = event, answer
             sent.append((event, answer))
             if answer.done():
@@ -129,7 +153,7 @@ class BulkSender:
             self._window.release()
 
     def _settle(self, event: _Event, reply: Reply) -> None:
-        place, body, key, _ = event
+        place, body = event.place, event.body
         if self._awaited.pop(place, None) is None:
             return
         self._replies[place] = reply
@@ -137,8 +161,8 @@ class BulkSender:
             self._turn_away(place, body, msgspec.json.decode(reply.body, type=Refused))
         if reply.status == 503:
             self._stalled = True
-        elif reply.retry_after and key is not None:
-            self._failed[key] = refuse(reply.rule, _BEHIND, reply.retry_after)
+        elif reply.retry_after and event.story is not None:
+            self._failed[event.story] = refuse(reply.rule, _BEHIND, reply.retry_after)
 
     def _turn_away(self, place: int, body: msgspec.Raw, refused: Refused) -> None:
         record(self._context, self._request, refused, bytes(body), self._connection)
@@ -148,7 +172,7 @@ class BulkSender:
 def _within_bytes(events: list[_Event]) -> list[_Event]:
     """The first of `events`, and more until they pass the bound."""
     size = 0
-    for number, (_, body, _, _) in enumerate(events, 1):
-        if (size := size + len(body)) > CHUNK_BYTES:
+    for number, event in enumerate(events, 1):
+        if (size := size + len(event.body)) > CHUNK_BYTES:
             return events[:number]
     return events

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from ingress import metrics
+from ingress.homes import Homes
 from ingress.settings import IngressSettings
 from streams import clock, kafka
 from streams.attestation import HEADER, Attestation, Attester, Kind, ReplyTo
@@ -69,6 +70,7 @@ class Bus:
     def __init__(self, settings: IngressSettings, layout: Layout, loop: asyncio.AbstractEventLoop) -> None:
         """Blocks. Raises KafkaException."""
         self.partitions = layout.partitions
+        self.homes = Homes()
         self._settings = settings
         self._intake = layout.topics.intake
         self._loop = loop

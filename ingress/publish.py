@@ -14,7 +14,7 @@ from ingress.responses import refused_response, reply_response
 from streams.attestation import Kind
 from streams.clock import now_ms
 from streams.gateway.document import strip_bom
-from streams.gateway.keys import skim_key
+from streams.gateway.keys import skim
 from streams.gateway.verdict import RefusalError, Refused
 from streams.logs import fields, log
 from streams.records import Arrival, Reply, traceparent_in, tracestate_in
@@ -57,9 +57,13 @@ async def validate(request: web.Request) -> web.Response:
 
 
 async def _ask(context: Context, request: web.Request, kind: Kind, connection: Connection, body: bytes) -> Reply:
-    key, (traceparent, tracestate) = skim_key(strip_bom(body)), trace_of(request)
-    who = connection.workspace, connection.client_id
-    return await context.bus.ask(kind, *who, body, key, traceparent, tracestate=tracestate)
+    message, (traceparent, tracestate) = skim(strip_bom(body)), trace_of(request)
+    bus, who = context.bus, (connection.workspace, connection.client_id)
+    home = bus.homes.guess(connection.workspace, message)
+    reply = await bus.ask(kind, *who, body, message.key, traceparent, tracestate=tracestate, partition=home)
+    if kind is Kind.PUBLISH and reply.status == 202:
+        bus.homes.learn(connection.workspace, message, reply.home)
+    return reply
 
 
 def trace_of(request: web.Request) -> tuple[str | None, str | None]:

@@ -18,8 +18,8 @@ class Kind(IntEnum):
     VALIDATE = 1
     PLAYGROUND = 2  # a dry run without grants
     STORY = 10
-    HANDOFF = 11
-    PROBE = 12
+    HANDOFF = 11  # or a reset
+    PROBE = 12  # it may also ask where stories are: see `streams.locating`
 
 
 WITH_MESSAGE = frozenset({Kind.PUBLISH, Kind.VALIDATE, Kind.PLAYGROUND})
@@ -47,6 +47,7 @@ class Attestation(msgspec.Struct, array_like=True, gc=False):
     origin: tuple[str, int] | None = None  # a forward's first intake position and append time
     tracestate: str | None = None
     follows: int | None = None  # in a bulk: the serial of its story's last event, or 0 if that has had its verdict
+    decided: tuple[bytes, bytes | None] | None = None  # a forward's story, by key and name. No name: it has none.
 
     @property
     def via(self) -> Literal["http", "kafka"]:
@@ -58,6 +59,10 @@ class StoryRequest(msgspec.Struct, omit_defaults=True):
 
     story_id: str
     owner: str | None = None
+    reset: bool = False
+
+
+RESET_DONE = 205  # the status of a worker's reply. One that knows no resets answers 200, as to a look-up.
 
 
 _encode = msgspec.msgpack.Encoder().encode

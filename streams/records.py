@@ -60,6 +60,8 @@ def accepted_headers(message: Candidate, verdict: Accepted, arrival: Arrival) ->
         ("received_at", iso(arrival.received_at)),
         ("intake", arrival.intake),
     ]
+    if message.story_name is not None:
+        headers.append(("story_id", message.story_name))
     if verdict.tolerated:
         headers.append(("tolerated", encode(verdict.tolerated)))
     if arrival.traceparent:
@@ -128,6 +130,7 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
     body: bytes
     rule: str = ""
     retry_after: int | None = None
+    home: int | None = None  # the partition of the message's story, if all of a story's messages are judged there
 
 
 def reply_of(ticket: int, verdict: Verdict, *, dry_run: bool = False) -> Reply:

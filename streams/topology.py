@@ -19,10 +19,14 @@ def declare(app: App, bus: Bus) -> None:
     intake = app.topic(names.intake)
 
     tables = Tables(  # every worker has a copy of all partitions
-        stories=app.GlobalTable("stories", prefix=entries.STORY),
+        stories=(stories := app.GlobalTable("stories", prefix=entries.STORY)),
         ids=app.ExpiringTable("ids", prefix=entries.ID, seconds=bus.settings.id_retention_seconds),
         quotas=app.GlobalTable("quotas", prefix=entries.USAGE),
         earlier_quotas=app.GlobalTable("earlier_quotas", prefix=entries.EARLIER_USAGE),
+        links=(links := app.GlobalTable("links", prefix=entries.LINK)),
+        long_names=app.GlobalTable("long_names", prefix=entries.LONG_NAME),
+        stories_by_term=app.Index(stories, entries.story_index_changes, prefix=entries.STORY_BY_TERM, version=1),
+        stories_by_link=app.Index(links, entries.link_index_changes, prefix=entries.STORY_BY_LINK, version=1),
     )  # and the app's own table "progress", which holds the offset reached in each partition
 
     outputs = Outputs(

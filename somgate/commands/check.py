@@ -39,6 +39,9 @@ def check(
     refuse_non_owner: Annotated[
         bool, typer.Option("--refuse-non-owner", help="Refuse a snapshot from another system than the story's owner.")
     ] = False,
+    refuse_killed: Annotated[
+        bool, typer.Option("--refuse-killed", help="Refuse to commit or clear a link for a killed story.")
+    ] = False,
 ) -> None:
     """Judge messages in order, as one workspace would. Needs no broker.
 
@@ -56,7 +59,9 @@ def check(
         _wrong_call(str(error))
     progress = _Progress(_total_size(files))
     gateway, ledger = _gateway(schema_dir, reference, max_message_bytes, rules), MemoryLedger()
-    terms = Terms(refuse_unknown_types=refuse_unknown_types, refuse_non_owner=refuse_non_owner)
+    terms = Terms(
+        refuse_unknown_types=refuse_unknown_types, refuse_non_owner=refuse_non_owner, refuse_killed=refuse_killed
+    )
     counts: Counter[int] = Counter()
     try:
         for message in _messages(files, gateway.max_bytes):

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import faust
 from prometheus_client import Counter
 
-from streams.engine import entries, faust_edge, tables
+from streams.engine import entries, faust_edge, index, tables
 from streams.engine.assignment import AssignmentListener
 from streams.engine.batch import Buffer
 from streams.engine.outputs import CommittedCounter, Packer, Replies, Topic
-from streams.engine.store import Store
+from streams.engine.store import Derivation, IndexChanges, Store
 from streams.engine.stream_topics import StreamTopics
 from streams.engine.task import Fetch, Timer
 from streams.logs import exit_now
@@ -81,10 +81,18 @@ class App:
         self.expiring = tables.ExpiringTable(table, self.buffer, int(seconds * 1000))
         return self.expiring
 
-    def _table(self, name: str, prefix: bytes, *access: Callable[..., Any]) -> tables.Table:
+    def Index(self, table: tables.Table, changes: IndexChanges, *, prefix: bytes, version: int) -> index.Index:
+        """Of a global table. Raise `version` when `changes` does. Blocks while a store that lacks it is indexed."""
+        self._take_prefix(f"the index of {table.name}", prefix)
+        return index.Index(self.buffer, Derivation(prefix, table.data.prefix, version, changes))
+
+    def _take_prefix(self, name: str, prefix: bytes) -> None:
         if len(prefix) != 1 or prefix in self._prefixes:
             raise ValueError(f"the prefix of {name} must be one byte, and none of {sorted(self._prefixes)}")
         self._prefixes.add(prefix)
+
+    def _table(self, name: str, prefix: bytes, *access: Callable[..., Any]) -> tables.Table:
+        self._take_prefix(name, prefix)
         changelog = self._faust_topic(self.topics.changelog.name)
         table: tables.Table = self.faust.Table(name, changelog_topic=changelog, options={"access": (prefix, *access)})
         return table

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NoReturn
 
 from streams.engine import entries
-from streams.engine.store import Store
+from streams.engine.store import IndexWrites, Store
 
 MAX_RECORDS = 2000
 MAX_BYTES = 8 << 20
@@ -40,6 +40,7 @@ class PartitionWrites:
 class Batch:
     def __init__(self) -> None:
         self.written: dict[bytes, bytes | None] = {}  # every table write, for reads
+        self.indexed: IndexWrites = {}
         self.partitions: defaultdict[int, PartitionWrites] = defaultdict(PartitionWrites)
         self.reached: dict[int, int] = {}  # the next offset of each intake partition
         self.outputs: list[Output] = []
@@ -66,6 +67,7 @@ class Buffer:
         self.store = store
         self.open = Batch()
         self.flying: dict[bytes, bytes | None] = {}
+        self.flying_indexed: IndexWrites = {}
         self.writes: PartitionWrites | None = None  # of the partition being processed
         self._partition = 0
 
@@ -82,7 +84,7 @@ class Buffer:
         return self.store.get(key)
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        start, end = max(prefix, start), _after(prefix)
+        start, end = max(prefix, start), after(prefix)
         newer = {key: value for key, value in (self.flying | self.open.written).items() if start <= key < end}
         stored = (entry for entry in self.store.scan(start, end) if entry[0] not in newer)
         return heapq.merge(stored, sorted((key, value) for key, value in newer.items() if value is not None))
@@ -96,12 +98,13 @@ class Buffer:
         self.open.written[key] = (self.writes or _outside_transaction()).packed[key] = value
 
     def take(self) -> Batch:
-        batch, self.open = self.open, Batch()
-        self.flying = batch.written
+        batch = self.open
+        self.flying, self.flying_indexed = batch.written, batch.indexed  # first, for a `get` without the lock
+        self.open = Batch()
         return batch
 
 
-def _after(prefix: bytes) -> bytes:
+def after(prefix: bytes) -> bytes:
     """The least key that is greater than all that begin so."""
     stem = prefix.rstrip(b"\xff")
     return stem[:-1] + bytes([stem[-1] + 1])

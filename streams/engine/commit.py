@@ -65,7 +65,8 @@ class Committer:
         for partition, changed in batch.partitions.items():
             merged |= changes[partition]
             packed |= changed.packed
-        self._buffer.store.apply(merged, {partition: self._writer.last[partition] + 1 for partition in changes}, packed)
+        applied = {partition: self._writer.last[partition] + 1 for partition in changes}
+        self._buffer.store.apply(merged, applied, packed, batch.indexed)
         self.committed |= batch.reached
 
     def _run(self) -> None:
@@ -83,7 +84,7 @@ class Committer:
 
     def _next(self) -> Batch | None:
         with self.lock:
-            self._buffer.flying, self._flying = {}, False
+            self._buffer.flying, self._buffer.flying_indexed, self._flying = {}, {}, False
             if moved := self._moved:
                 self._loop.call_soon_threadsafe(resolve, moved, None)
             self.lock.wait_for(lambda: self._due or self._closing)

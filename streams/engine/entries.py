@@ -35,6 +35,7 @@ class Owner(msgspec.Struct, omit_defaults=True, rename={"broadcast_from": "claim
     generation: int  # of the consumer group
     broadcast_from: int | None  # where this owner's broadcasts begin. None: it makes none.
     broadcast_id: str | None = None  # of the topic
+    app_version: int = 0  # tells the other instances what this one can do
 
 
 class Origin(msgspec.Struct, omit_defaults=True):
@@ -42,6 +43,7 @@ class Origin(msgspec.Struct, omit_defaults=True):
     changelog_id: str
     current_at: int  # when the store was last known to be level with the changelog
     restored_at: str | None = None
+    indexes: dict[str, int] = {}  # the version of each that the store holds in full, by its prefix
 
 
 def partition_key(kind: bytes, partition: int) -> bytes:

@@ -3,9 +3,10 @@
 import fcntl
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import rocksdict
 
@@ -20,6 +21,21 @@ _BLOCK_CACHE = 32 << 20
 _MEMTABLE = 16 << 20
 
 Entries = Mapping[bytes, bytes | None]
+IndexWrites = dict[bytes, dict[bytes, bool]]  # by the entries' first bytes: whether each is now present
+_ROWS_PER_WRITE = 2000
+
+
+# From a row's key, old value and new value: the entries of an index that go, and those that come.
+IndexChanges = Callable[[bytes, bytes | None, bytes | None], tuple[Iterable[bytes], Iterable[bytes]]]
+
+
+class Derivation(NamedTuple):
+    """How an index follows from a table. Its entries are keys alone, and are never in the changelog."""
+
+    prefix: bytes
+    table_prefix: bytes
+    version: int  # a store with another is indexed again
+    changes: IndexChanges
 
 
 def _options() -> rocksdict.Options:
@@ -58,6 +74,9 @@ class Store:
         # The changelog is the write-ahead log. rocksdict's stubs call this property a method.
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
         self._db: Any = None
+        self._derivations: list[Derivation] = []
+        self._found_indexes: dict[str, int] = {}
+        self._kept_indexes: dict[str, int] = {}
         if reason := self._open():
             self.rebuild(reason)
 
@@ -84,6 +103,7 @@ class Store:
             return "the bus has been restored from a backup"
         if now_ms() - origin.current_at > self._topics.tombstone_ms:
             return "it is older than the changelog's tombstones"
+        self._found_indexes = origin.indexes
         return None
 
     def rebuild(self, reason: str) -> None:
@@ -103,7 +123,43 @@ class Store:
         self._db[ORIGIN] = self._origin()
 
     def _origin(self) -> bytes:
-        return entries.encode(Origin(entries.FORMAT, self._topics.changelog.id, now_ms(), self._topics.restored_at))
+        topics = self._topics
+        return entries.encode(
+            Origin(entries.FORMAT, topics.changelog.id, now_ms(), topics.restored_at, self._kept_indexes)
+        )
+
+    def keep_index(self, derivation: Derivation) -> None:
+        """From now on. If the store's last user did not keep it, this blocks while it is made from the table."""
+        name = derivation.prefix.decode("latin-1")
+        if self._found_indexes.get(name) != derivation.version:
+            try:
+                self._index_afresh(derivation)
+            except Exception as error:
+                self._damaged(error)
+        self._derivations.append(derivation)
+        self._kept_indexes[name] = derivation.version
+
+    def _index_afresh(self, derivation: Derivation) -> None:
+        prefix, table_prefix, _, changes = derivation
+        stale = self.scan(prefix, bytes([prefix[0] + 1]))
+        while some := list(islice(stale, _ROWS_PER_WRITE)):
+            batch = rocksdict.WriteBatch(raw_mode=True)
+            for key, _ in some:
+                batch.delete(key)
+            self._db.write(batch, self._unlogged)
+        rows, count = self.scan(table_prefix, bytes([table_prefix[0] + 1])), 0
+        while some := list(islice(rows, _ROWS_PER_WRITE)):
+            if count % (50 * _ROWS_PER_WRITE) == 0:
+                log.info(
+                    "Indexing a table of the local store",
+                    extra=fields(table=table_prefix.decode("latin-1"), done=count),
+                )
+            batch = rocksdict.WriteBatch(raw_mode=True)
+            for key, value in some:
+                for entry in changes(key[1:], None, value)[1]:
+                    batch.put(prefix + entry, b"")
+            self._db.write(batch, self._unlogged)
+            count += len(some)
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -129,11 +185,15 @@ class Store:
             self._damaged(error)
 
     def apply(
-        self, changes: Entries, applied: Mapping[int, int], unpacked: Mapping[bytes, bytes] | None = None
+        self,
+        changes: Entries,
+        applied: Mapping[int, int],
+        unpacked: Mapping[bytes, bytes] | None = None,
+        indexed: IndexWrites | None = None,
     ) -> None:
         """Write changelog entries and the offsets that they reach, atomically.
 
-        The committer passes what its packs hold. For replayed packs they are worked out here.
+        The committer passes what its packs hold, and what the indexes gain and lose. A replay works both out here.
         """
         with self._writing:
             try:
@@ -148,12 +208,33 @@ class Store:
                             batch.delete(expired)
                 for key, value in (self._newest_in_packs(changes) if unpacked is None else unpacked).items():
                     put(key, value)
+                if indexed is None:
+                    self._derive(changes, batch)
+                else:
+                    for alike in indexed.values():
+                        for key, present in alike.items():
+                            if present:
+                                put(key, b"")
+                            else:
+                                batch.delete(key)
                 for partition, offset in applied.items():
                     put(partition_key(APPLIED, partition), b"%d" % offset)
                 put(ORIGIN, self._origin())
                 self._db.write(batch, self._unlogged)
             except Exception as error:
                 self._damaged(error)
+
+    def _derive(self, changes: Entries, batch: Any) -> None:
+        put = batch.put
+        for prefix, table_prefix, _, changes_of in self._derivations:
+            table = table_prefix[0]
+            keys = [key for key in changes if key[0] == table]
+            for key, old in zip(keys, self._db.get(keys), strict=True):
+                gone, come = changes_of(key[1:], old, changes[key])
+                for entry in gone:
+                    batch.delete(prefix + entry)
+                for entry in come:
+                    put(prefix + entry, b"")
 
     def _keys_only_in(self, pack_key: bytes) -> list[bytes]:
         """A key may have been put anew since it expired, and then it stays."""

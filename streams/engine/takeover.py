@@ -70,7 +70,7 @@ class TakeOver:
         topics = self._topics
         others = [partition for partition in range(topics.partitions) if partition not in partitions]
         self._rebuild_if_ahead()
-        owner = Owner(entries.FORMAT, generation, None)
+        owner = Owner(entries.FORMAT, generation, None, app_version=self._listener.app_version)
         if others and topics.broadcast:
             owner.broadcast_from = kafka.offsets(self._admin, topics.broadcast.name, [0])[0]
             owner.broadcast_id = topics.broadcast.id
@@ -84,7 +84,9 @@ class TakeOver:
             intake = [each for each in range(topics.intake.partitions) if each % topics.partitions in partitions]
             progress = {partition: self._progress(partition) for partition in intake}
             self._pin(writer, progress)
-            assignment = Assignment(writer, epochs, progress, self._join(reader, others, owner) if others else None)
+            standby = self._join(reader, others, owner) if others else None
+            owners = [owner, *(reader.seen[partition].owner for partition in others)]
+            assignment = Assignment(writer, epochs, progress, standby, min(each.app_version for each in owners if each))
             self._listener.assigned(assignment)
             if assignment.standby:
                 unless_kept.pop_all()

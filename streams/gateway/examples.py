@@ -178,6 +178,12 @@ def _stage_examples() -> dict[str, Messages]:
             {"system_id": "demo-mam"},
             refuse_non_owner=True,
         ),
+        "story.killed": Messages(
+            "A link is committed for a KILLED story, where the workspace refuses that.",
+            sample("link.committed", story_id="example-killed"),
+            (small_snapshot("example-killed", story_type="KILLED"),),
+            Terms(refuse_killed=True),
+        ),
         "sequence_number.gap": _two_snapshots("gap", "Snapshot 5 follows 1.", {}, {"seq": 5}),
         "correlation_id.changed": Messages(
             "Snapshot 2 has a new correlation id.",

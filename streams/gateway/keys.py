@@ -26,8 +26,20 @@ def table_key(workspace: str, name: str) -> bytes:
     return f"{workspace}\1".encode() + sha256(key).digest()
 
 
+def workspace_in(key: bytes) -> str:
+    """Of a table key."""
+    return key.partition(b"\0")[0].partition(b"\1")[0].decode()
+
+
+def name_in(key: bytes) -> bytes | None:
+    """Of a table key. None if the name was too long, and the key holds only a hash."""
+    workspace, found, name = key.partition(b"\0")
+    return name if found and b"\1" not in workspace else None
+
+
 class _Payload(msgspec.Struct, gc=False):
     story_id: Any = None
+    link_id: Any = None
 
 
 class _Envelope(msgspec.Struct, gc=False):
@@ -35,16 +47,31 @@ class _Envelope(msgspec.Struct, gc=False):
     correlation_id: Any = None
 
 
+class Skimmed(msgspec.Struct, gc=False):
+    story_id: str | None = None
+    correlation_id: str | None = None
+    link_id: str | None = None
+
+    @property
+    def key(self) -> bytes | None:
+        return record_key(self.story_id, self.correlation_id)
+
+
 _skim = msgspec.json.Decoder(_Envelope).decode
 
 
-def skim_key(body: bytes | msgspec.Raw) -> bytes | None:
-    """The record key, without building the message. None if the body is too broken to tell."""
+def skim(body: bytes | msgspec.Raw) -> Skimmed:
+    """What places a message, without building it. Empty if the body is too broken to tell."""
     try:
         message = _skim(body)
     except (ValueError, RecursionError):
-        return None
-    return record_key(text_or_none(message.payload and message.payload.story_id), text_or_none(message.correlation_id))
+        return Skimmed()
+    payload = message.payload or _Payload()
+    return Skimmed(text_or_none(payload.story_id), text_or_none(message.correlation_id), text_or_none(payload.link_id))
+
+
+def skim_key(body: bytes | msgspec.Raw) -> bytes | None:
+    return skim(body).key
 
 
 def text_or_none(value: Any) -> str | None:

@@ -9,6 +9,7 @@ from streams.gateway.rules import schema_rule
 from streams.gateway.schema_check import Fault, SchemaCheck
 from streams.gateway.schema_words import wrapper_fix
 from streams.gateway.verdict import MAX_FINDINGS, Finding, finding, quote
+from streams.gateway.vocabulary import Vocabulary
 
 _VERSION = re.compile(r"([0-9]+)\.([0-9]+)\.[0-9]+")
 _MAX_PATH = 1024
@@ -32,6 +33,7 @@ class SomStage:
                 raise PackError(f"{name}.schema.json: {getattr(error, 'message', error)}") from error
         self._envelope_passes = self._checks[ENVELOPE].passes
         self._payload_passes = {kind: self._checks[family].passes for kind, family in FAMILY_OF_TYPE.items()}
+        self.vocabulary = Vocabulary(pack[FAMILY_OF_TYPE["story.context"]], lambda schema: check(schema).passes)
 
     def __call__(self, message: Any, refuse_unknown_types: bool) -> tuple[list[Finding], list[Finding]]:
         """Violations and notes, each at most one past the cap. Do not change the lists."""
@@ -81,6 +83,12 @@ class SomStage:
             what = f"No schema is known for {quote(kind)}, so the payload was not checked."
             notes.insert(0, finding("payload.unvalidated", what))
         return violations, notes
+
+
+def is_1_0(version: str) -> bool:
+    """Of a message that has passed this stage."""
+    parts = _VERSION.fullmatch(version)
+    return not (parts and parts[2].lstrip("0"))
 
 
 def _finding(schema: str, fault: Fault) -> Finding:

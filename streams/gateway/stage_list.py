@@ -23,6 +23,7 @@ STAGES = (
     StageInfo("idempotency", "Idempotency", "Idempotency", in_gateway=True),
     StageInfo("sequence", "Sequence", "Snapshot sequence", in_gateway=True),
     StageInfo("ownership", "Ownership", "Ownership", in_gateway=True),
+    StageInfo("kill", "Kill", "After a kill", in_gateway=True),
     StageInfo("house", "House rules", "House rules", in_gateway=True),
     StageInfo("commit", "Commit", "Commit", in_gateway=False),
     StageInfo("request", "Requests", "Requests", in_gateway=False),

@@ -5,16 +5,19 @@ worker calls them apart, to claim ids between the two. Neither changes anything.
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import msgspec
 
 from schemas import FAMILY_OF_TYPE
 from streams.gateway import document
+from streams.gateway.belonging import References, named_in, references, story_of
+from streams.gateway.ending import excused
 from streams.gateway.house import HouseRule, house_findings
-from streams.gateway.keys import record_key, table_key, text_or_none
-from streams.gateway.som import SomStage
-from streams.gateway.story import Story, sequence_notes, sequence_violations, story_in
+from streams.gateway.keys import bounded, record_key, table_key, text_or_none
+from streams.gateway.kill import kill_finding, leads_to_air, may_be_refused
+from streams.gateway.som import SomStage, is_1_0
+from streams.gateway.story import TERMINAL_TYPES, Story, sequence_notes, sequence_violations, story_in
 from streams.gateway.terms import Terms, grant_violation
 from streams.gateway.verdict import (
     MAX_FINDINGS,
@@ -29,6 +32,7 @@ from streams.gateway.verdict import (
     refuse,
     refuse_for,
 )
+from streams.gateway.vocabulary import Vocabulary
 
 DEFAULT_MAX_BYTES = 240_000
 DAY_MS = 86_400_000
@@ -61,9 +65,23 @@ class Candidate(msgspec.Struct, gc=False):
     id_key: bytes
     digest: bytes
     notes: Sequence[Finding]
-    story_key: bytes = b""
+    story_key: bytes = b""  # of the story that it belongs to
     story: Story | None = None  # snapshots only
     house_rules: Sequence[HouseRule] = ()
+    story_name: bytes | None = None  # that story's id, bounded like a key. None: it belongs to no story, so far.
+    undecided: References | None = None  # what its story is to be found by, until that has been done
+    own_link: bytes | None = None  # link events only: the link's term
+    leads_to_air: bool = False
+    vocabulary: Vocabulary | None = None  # snapshots only
+    room_to_end: int | None = None  # only a 1.0 snapshot that ends its story: the bytes left below the size limit
+
+    def belong_to(self, story_key: bytes, story_name: bytes | None) -> None:
+        self.story_key, self.story_name, self.undecided = story_key, story_name, None
+
+    @property
+    def story_label(self) -> str | None:
+        """The id of the story that it belongs to. A long one that it does not give itself is bounded."""
+        return self.story_name.decode() if self.story_id is None and self.story_name is not None else self.story_id
 
     @property
     def labels(self) -> Labels:
@@ -85,6 +103,15 @@ class Ledger(Protocol):
     def story(self, story_key: bytes) -> Story | None: ...
 
     def accepted_today(self, producer: str, at: int) -> int: ...
+
+
+class StoryFinder(Protocol):
+    """What a ledger may also be. Otherwise only a message with a `story_id` belongs to a story."""
+
+    def stories_with(self, term: bytes) -> Sequence[bytes]:
+        """The keys of the stories that a term of `belonging` finds. Two are enough."""
+
+    def story_name(self, story_key: bytes) -> bytes | None: ...
 
 
 def too_large(limit: int) -> Refused:
@@ -127,20 +154,38 @@ class Gateway:
         story_id = text_or_none(payload.get("story_id"))
         id_key = table_key(terms.workspace, message_id.lower())
         candidate = Candidate(terms, body, message_id, kind, correlation_id, system_id, story_id, id_key, digest, notes)
+        if story_id is not None:
+            candidate.story_key = table_key(terms.workspace, story_id)
+            candidate.story_name = bounded(story_id.encode())
         if kind == "story.context":
-            candidate.story_key = table_key(terms.workspace, payload["story_id"])
-            candidate.story = story_in(payload, correlation_id, system_id)
+            candidate.story, candidate.vocabulary = story_in(payload, correlation_id, system_id), self._som.vocabulary
+            if payload["story_type"] in TERMINAL_TYPES and is_1_0(message["som_version"]):
+                candidate.room_to_end = self.max_bytes - len(raw)
+        else:
+            named = references(terms.workspace, correlation_id, *named_in(payload))
+            candidate.undecided = named if story_id is None else None
+            candidate.own_link = named.link if FAMILY_OF_TYPE.get(kind) == "link-event" else None
+            candidate.leads_to_air = leads_to_air(kind, payload)
         if self._house_rules:
             candidate.house_rules = self._house_rules
         return candidate
 
 
-def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
-    """Idempotency, sequence, ownership, house rules and quota. Gives `candidate.story` its lasting owner.
+def find_story(named: References, finder: StoryFinder) -> tuple[bytes, bytes | None]:
+    """The story's key and name, as `Candidate.belong_to` takes them."""
+    key = story_of(named, finder.stories_with)
+    name = None if key is None else finder.story_name(key)
+    return (b"", None) if key is None or name is None else (key, name)
 
-    Raises HouseRuleError.
+
+def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
+    """Idempotency, sequence, ownership, the kill, house rules and quota.
+
+    Tells the candidate which story it belongs to, and gives `candidate.story` its lasting owner. Raises HouseRuleError.
     """
     terms, new, notes = candidate.terms, candidate.story, candidate.notes
+    if candidate.undecided and hasattr(ledger, "stories_with"):
+        candidate.belong_to(*find_story(candidate.undecided, cast(StoryFinder, ledger)))
 
     if (digest := ledger.digest(candidate.id_key, at)) is not None:
         if digest == candidate.digest:
@@ -150,9 +195,15 @@ def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
         return refuse("commit.contention", f"{quote(candidate.message_id)} is being committed for another story.")
 
     if new is not None and (last := ledger.story(candidate.story_key)) is not None:
-        if violations := sequence_violations(last, new):
+        violations, story_notes = sequence_violations(last, new, candidate.vocabulary), sequence_notes(last, new)
+        if violations and candidate.vocabulary and candidate.room_to_end is not None:
+            within_reach, excuses = excused(last, new, candidate.vocabulary, candidate.room_to_end)
+            violations, story_notes = (
+                sequence_violations(within_reach, new, candidate.vocabulary),
+                excuses + story_notes,
+            )
+        if violations:
             return refuse_for(violations)
-        story_notes = sequence_notes(last, new)
         if new.writer != last.owner:
             trespass = finding("story.not_owner", f"{quote(last.owner)} owns this story, not {quote(new.writer)}.")
             if terms.refuse_non_owner:
@@ -162,9 +213,15 @@ def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
         if story_notes:
             notes = [*story_notes, *notes]
 
+    if candidate.leads_to_air and (story_id := candidate.story_label) is not None:
+        killed = kill_finding(candidate.message_type, story_id, ledger.story(candidate.story_key))
+        if killed and terms.refuse_killed and may_be_refused(candidate.message_type):
+            return refuse_for([killed])
+        notes = [killed, *notes] if killed else notes
+
     if candidate.house_rules:
-        story_id = candidate.story_id
-        last = None if story_id is None else ledger.story(table_key(terms.workspace, story_id))
+        story_id = candidate.story_label
+        last = None if story_id is None else ledger.story(candidate.story_key)
         violations, house_notes = house_findings(candidate.house_rules, candidate.body, story_id, last)
         if violations:
             return refuse_for(violations)

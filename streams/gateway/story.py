@@ -6,8 +6,11 @@ import msgspec
 
 from streams.gateway.instants import is_earlier
 from streams.gateway.verdict import Finding, finding, quote, quote_some
+from streams.gateway.vocabulary import Vocabulary
 
 TERMINAL_TYPES = frozenset({"KILLED", "SPIKED", "ARCHIVED"})
+_NEWER = "the newer som_version. Only a 1.0 snapshot that ends the story may do without"
+_IN_THE_SHELL = "Keep listing the clip in the shell, even when it has moved to its real story."
 
 
 class Story(msgspec.Struct, array_like=True, gc=False):
@@ -25,6 +28,10 @@ class Story(msgspec.Struct, array_like=True, gc=False):
     def body(self, story_id: str) -> dict[str, Any]:
         return {"story_id": story_id, **msgspec.structs.asdict(self)}
 
+    def is_found_as(self, other: "Story") -> bool:
+        """Whether both have the same correlation id and asset ids."""
+        return self.correlation_id == other.correlation_id and self.assets.keys() == other.assets.keys()
+
 
 def story_in(payload: dict[str, Any], correlation_id: str, system_id: str) -> Story:
     """The state that a valid snapshot would leave, were it the story's first."""
@@ -40,7 +47,8 @@ def story_in(payload: dict[str, Any], correlation_id: str, system_id: str) -> St
     )
 
 
-def sequence_violations(last: Story, new: Story) -> list[Finding]:
+def sequence_violations(last: Story, new: Story, vocabulary: Vocabulary | None = None) -> list[Finding]:
+    """With a vocabulary, each way out fits the members and assets concerned."""
     found = []
     if new.sequence_number <= last.sequence_number:
         what = f"sequence_number is {quote(new.sequence_number)}, and the last was {quote(last.sequence_number)}."
@@ -52,25 +60,49 @@ def sequence_violations(last: Story, new: Story) -> list[Finding]:
         # The schema forbids lifecycle outside ACTIVE, so without this no live story could be killed.
         kept = {*new.members, *(() if new.story_type == "ACTIVE" else ("lifecycle",))}
         if missing := [name for name in last.members if name not in kept]:
-            found.append(finding("snapshot.members_missing", f"The last snapshot also had {quote_some(missing)}."))
+            what = f"The last snapshot also had {quote_some(missing)}."
+            found.append(finding("snapshot.members_missing", what, _way_to_keep(missing, vocabulary)))
     if new.assets != last.assets:
-        found += _asset_violations(last.assets, new.assets)
+        found += _asset_violations(last, new.assets, vocabulary)
     if last.story_type in TERMINAL_TYPES and new.story_type not in TERMINAL_TYPES:
         what = f"The story is {last.story_type}, and cannot become {quote(new.story_type)}."
         found.append(finding("story_type.left_terminal", what))
     return found
 
 
-def _asset_violations(last: dict[str, str], new: dict[str, str]) -> list[Finding]:
-    found = []
-    if dropped := [asset for asset in last if asset not in new]:
-        found.append(
-            finding("snapshot.assets_dropped", f"The last snapshot also had the assets {quote_some(dropped)}.")
+def _way_to_keep(missing: list[str], vocabulary: Vocabulary | None) -> str:
+    if vocabulary is None:
+        return ""
+    ways = ["Send the whole story each time."]
+    if newer := [name for name in missing if not vocabulary.has_member(name)]:
+        ways.append(f"SOM 1.0 lacks {quote_some(newer)}, so send {_NEWER}.")
+    least = {name: vocabulary.least_of(name) for name in missing if vocabulary.has_member(name)}
+    ways += [f"{quote(name)} cannot be empty: send it with only {needs}." for name, needs in least.items() if needs]
+    if may_be_empty := [name for name, needs in least.items() if not needs]:
+        ways.append(f"To clear {quote_some(may_be_empty)}, send it empty.")
+    return " ".join(ways)
+
+
+def _asset_violations(story: Story, new: dict[str, str], vocabulary: Vocabulary | None) -> list[Finding]:
+    found, last = [], story.assets
+
+    def way_if_newer(assets: list[str]) -> str:
+        newer = [asset for asset in assets if vocabulary and not vocabulary.has_asset_type(last[asset])]
+        return (
+            f"Keep every asset as it was. SOM 1.0 lacks the type of {quote_some(newer)}, so send {_NEWER}."
+            if newer
+            else ""
         )
+
+    if dropped := [asset for asset in last if asset not in new]:
+        what = f"The last snapshot also had the assets {quote_some(dropped)}."
+        way = way_if_newer(dropped) or (_IN_THE_SHELL if story.story_type == "ORPHAN" else "")
+        found.append(finding("snapshot.assets_dropped", what, way))
     if changed := [asset for asset, kind in last.items() if new.get(asset, kind) != kind]:
         first, others = changed[0], changed[1:]
         what = f"The asset {quote(first)} was {quote(last[first])} and is now {quote(new[first])}."
-        found.append(finding("asset.type_changed", what + (f" Also changed: {quote_some(others)}." if others else "")))
+        what += f" Also changed: {quote_some(others)}." if others else ""
+        found.append(finding("asset.type_changed", what, way_if_newer(changed)))
     return found
 
 

@@ -29,8 +29,9 @@ class Request(msgspec.Struct, gc=False):
     attestation: Attestation | None = None
     examined: Candidate | Rejected | None = None  # None: it is not a message, or not yet examined
     kind: Kind = Kind.PUBLISH
-    key: bytes | None = None  # of a candidate: its record key, and the partition of that
-    home: int = -1
+    key: bytes | None = None  # of a candidate: its record key
+    home: int = -1  # its story's partition, or its key's while it belongs to no story
+    written_key: bytes | None = None  # of the intake record
 
     @property
     def labels(self) -> Labels:
@@ -80,7 +81,9 @@ class Admission:
             if arrival.traceparent and (tracestate := headers.get("tracestate")):
                 arrival.tracestate = tracestate_in(tracestate.decode("latin-1"))
         request_id = headers.get("request-id")
-        return Request(partition, offset, at, record.value, arrival, request_id and bounded(request_id))
+        return Request(
+            partition, offset, at, record.value, arrival, request_id and bounded(request_id), written_key=record.key
+        )
 
     def _admit_known(self, request: Request, partition: int, record: Record) -> bool:
         """False if it takes the registry or an issuer to go further."""
@@ -141,7 +144,10 @@ class Admission:
         if isinstance(examined, Rejected):
             return self._refreshed or examined.refused.rule not in _ON_GRANTS
         request.key = record_key(examined.story_id, examined.correlation_id)
-        request.home = partition_of(request.key or b"", self._partitions)
+        if examined.undecided and request.attestation and request.attestation.decided:
+            examined.belong_to(*request.attestation.decided)
+        placed_by = request.key if examined.story_name is None else examined.story_name
+        request.home = partition_of(placed_by or b"", self._partitions)
         return True
 
     def reject(self, request: Request, refused: Refused) -> None:

@@ -2,6 +2,7 @@
 
 from streams.attestation import Attestation
 from streams.gateway.verdict import Duplicate, Refused, Verdict, refuse
+from streams.recent import Recent
 
 _REMEMBERED = 50_000  # events, far more than the ingresses have in flight
 _UNSEEN = refuse(
@@ -18,20 +19,21 @@ class BulkOrder:
 
     def __init__(self) -> None:
         # By sender and serial: what an event that follows that one gets, if not its own verdict.
-        self._recent: dict[tuple[str, int], Refused | None] = {}
-        self._older: dict[tuple[str, int], Refused | None] = {}
+        self._events: Recent[tuple[str, int], Refused | None] = Recent(_REMEMBERED)
 
     def keep(self, attested: Attestation, verdict: Verdict) -> Verdict:
         """The verdict that the event gets in place of its own, or its own."""
-        held = None
-        if attested.follows:
-            earlier = attested.sender, attested.follows
-            held = self._recent[earlier] if earlier in self._recent else self._older.get(earlier, _UNSEEN)
-        for_later = held
+        for_later = held = self._held(attested)
         if held is None and isinstance(verdict, Refused) and verdict.retry_after:
             what = "An earlier event of this story in the bulk failed so, and this one must not overtake it."
             for_later = refuse(verdict.rule, what, verdict.retry_after)
-        if len(self._recent) >= _REMEMBERED // 2:
-            self._older, self._recent = self._recent, {}
-        self._recent[attested.sender, attested.serial] = for_later
+        self._events[attested.sender, attested.serial] = for_later
         return verdict if held is None or isinstance(verdict, Duplicate) else held
+
+    def before_forwarding(self, attested: Attestation) -> Refused | None:
+        """What the event gets instead of a forward. A verdict given elsewhere holds no later event back."""
+        self._events[attested.sender, attested.serial] = held = self._held(attested)
+        return held
+
+    def _held(self, attested: Attestation) -> Refused | None:
+        return self._events.get((attested.sender, attested.follows), _UNSEEN) if attested.follows else None

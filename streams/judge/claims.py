@@ -4,6 +4,9 @@ Before it judges a fetch, a worker appends the fetch's ids to a log that all wor
 reads until they come back. Where an earlier claim shares an id, the worker waits until the local
 store shows how that claim ended; the ids table then gives the verdict. Waits only ever point
 backwards in the log, so they cannot form a cycle.
+
+A claim also lists the terms whose stories the fetch may change. A worker that is about to find a story by one
+of them waits in the same way, and so sees every snapshot and link that was acknowledged before.
 """
 
 import asyncio
@@ -26,7 +29,7 @@ PATIENCE = 2.0  # seconds, for a rival's commit
 
 
 class PartitionClaim(msgspec.Struct, array_like=True, gc=False):
-    """The ids of one partition's fetched records."""
+    """The ids of one partition's fetched records, and the terms that they may change."""
 
     partition: int
     epoch: int
@@ -63,9 +66,12 @@ class Claims:
         standby.on_broadcast = self._follow
 
     async def claim(
-        self, claims: list[PartitionClaim], wanted: Set[bytes], before_waiting: Callable[[], None]
+        self, claims: list[PartitionClaim], wanted: Set[bytes], terms: Set[bytes], before_waiting: Callable[[], None]
     ) -> Set[bytes]:
-        """Those of `wanted` that another worker may still accept. Raises TimeoutError if Kafka is silent."""
+        """The ids of `wanted` that another worker may still accept, once the store is level for `terms`.
+
+        Raises TimeoutError if Kafka is silent.
+        """
         self._serial += 1
         key = self._me + self._serial.to_bytes(8)
         returned: asyncio.Future[list[PartitionClaim]] = asyncio.get_running_loop().create_future()
@@ -77,9 +83,16 @@ class Claims:
         async with asyncio.timeout(kafka.TIMEOUT):
             earlier = await returned
         rivals = [claim for claim in earlier if not wanted.isdisjoint(claim.ids)]
-        if rivals:
+        changing = [claim for claim in earlier if not terms.isdisjoint(claim.ids)] if terms else []
+        if rivals or changing:
             before_waiting()
         deadline = time.monotonic() + PATIENCE
+        # A guess would be final, so this has no limit. A worker that never commits is replaced, which ends it.
+        while (changing := [*filter(self._is_open, changing)]) and not self._closing:
+            if time.monotonic() > deadline:
+                partitions = sorted({claim.partition for claim in changing})
+                warn_seldom("Waiting for another worker's snapshots or links", partitions=partitions)
+            await asyncio.sleep(0.002)
         while (rivals := [*filter(self._is_open, rivals)]) and time.monotonic() < deadline and not self._closing:
             await asyncio.sleep(0.002)
         return {id_key for claim in rivals for id_key in claim.ids if id_key in wanted}

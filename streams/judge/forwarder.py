@@ -3,6 +3,7 @@
 from streams.attestation import HEADER, Attestation, Attester
 from streams.clock import now_ms
 from streams.engine.outputs import Topic
+from streams.gateway.stages import Candidate
 from streams.judge.admission import Request
 
 
@@ -12,8 +13,11 @@ class Forwarder:
         self._attester = attester
         self.sender_prefix = f"{intake_id[:6]}>"
 
-    def forward(self, request: Request) -> None:
-        """The source partition is the sender, and its offsets serve as serials."""
+    def forward(self, request: Request, message: Candidate) -> None:
+        """The source partition is the sender, and its offsets serve as serials.
+
+        A decision on the message's story goes with it, so that it is never sent back.
+        """
         arrival, first = request.arrival, request.attestation
         assert arrival.intake is not None
         attestation = Attestation(
@@ -31,5 +35,7 @@ class Forwarder:
             (arrival.intake, arrival.received_at),
             arrival.tracestate,
         )
+        if message.story_id is None and not message.undecided:
+            attestation.decided = message.story_key, message.story_name
         header = self._attester.sign(attestation, request.raw)
         self._intake.send_soon(key=request.key, value=request.raw, partition=request.home, headers=[(HEADER, header)])

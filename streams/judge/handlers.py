@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from streams import records
-from streams.attestation import Kind, StoryRequest
+from streams import locating, records
+from streams.attestation import RESET_DONE, Kind, StoryRequest
 from streams.gateway.keys import table_key
 from streams.gateway.stages import Candidate, Rejected, decide
 from streams.gateway.story import Story
@@ -15,13 +15,15 @@ from streams.judge.bulk_order import BulkOrder
 from streams.judge.forwarder import Forwarder
 from streams.judge.ledger import TableLedger
 from streams.judge.outputs import Recorder
+from streams.judge.placement import Placement
 from streams.records import Arrival, Reply, reply_of
 
-_decode_story_request = msgspec.json.Decoder(StoryRequest).decode
+decode_story_request = msgspec.json.Decoder(StoryRequest).decode
 
 
 class Handlers:
-    def __init__(self, ledger: TableLedger, recorder: Recorder, forwarder: Forwarder) -> None:
+    def __init__(self, ledger: TableLedger, recorder: Recorder, forwarder: Forwarder, placement: Placement) -> None:
+        self._placement = placement
         self._ledger = ledger
         self._recorder = recorder
         self._forwarder = forwarder
@@ -46,7 +48,7 @@ class Handlers:
             self._recorder.accepted(request, request.examined, verdict)
         elif isinstance(verdict, Refused):
             self._recorder.refused(request, verdict)
-        self._recorder.answer(request, verdict)
+        self._recorder.answer(request, verdict, self._placement.story_home(request))
         self._recorder.count(request, verdict)
 
     def dry_run(self, request: Request) -> None:
@@ -59,17 +61,30 @@ class Handlers:
 
     def hand_off(self, request: Request) -> None:
         asked, key, story = self._story_for(request)
-        if story is not None and asked.owner is not None:
-            arrival = request.arrival
+        arrival, status = request.arrival, 200
+        who = arrival.workspace, arrival.producer or "", request.appended_at
+        if story is not None and asked.reset:
+            self._ledger.put_story(key, None)
+            forgotten = {
+                "story_type": story.story_type,
+                "sequence_number": story.sequence_number,
+                "updated_at": story.updated_at,
+                "owner": story.owner,
+            }
+            self._recorder.admin(
+                *who, "story.reset", asked.story_id, {"forgotten": forgotten, "intake": arrival.intake}
+            )
+            status = RESET_DONE
+        elif story is not None and asked.owner is not None:
             details = {"owner": {"from": story.owner, "to": asked.owner}, "intake": arrival.intake}
             story.owner = asked.owner
             self._ledger.put_story(key, story)
-            who = arrival.workspace, arrival.producer or "", request.appended_at
             self._recorder.admin(*who, "story.handoff", asked.story_id, details)
-        self._reply_with_story(request, asked, story)
+        self._reply_with_story(request, asked, story, status)
 
     def probe(self, request: Request) -> None:
-        self._recorder.reply(request, Reply(request.ticket, 200, b"{}"))
+        places = self._placement.locate(locating.terms_in(request.raw))
+        self._recorder.reply(request, Reply(request.ticket, 200, locating.answer(places)))
 
     def refuse_copy(self, request: Request, refused: Refused) -> None:
         """Whoever wrote it, the caller that it names did not, so it is put to nobody's name."""
@@ -85,22 +100,28 @@ class Handlers:
         if not isinstance(message := request.examined, Candidate):
             assert message is not None
             return message.refused
-        if request.home != request.partition:
-            self._forwarder.forward(request)
-            return None
         try:
-            return decide(message, self._ledger, request.arrival.received_at)
+            if message.undecided:
+                self._placement.place(request, message, message.undecided)
+            if request.home == request.partition:
+                return decide(message, self._ledger, request.arrival.received_at)
         except Exception as error:  # no input may stop a partition
             return internal_error(request, error)
+        if (attested := request.attestation) is None:
+            self._placement.note_forward(request, message)
+        elif attested.follows is not None and (held := self._bulks.before_forwarding(attested)):
+            return held
+        self._forwarder.forward(request, message)
+        return None
 
     def _story_for(self, request: Request) -> tuple[StoryRequest, bytes, Story | None]:
-        asked = _decode_story_request(request.raw)
+        asked = decode_story_request(request.raw)
         key = table_key(request.arrival.workspace or "", asked.story_id)
         return asked, key, self._ledger.story(key)
 
-    def _reply_with_story(self, request: Request, asked: StoryRequest, story: Story | None) -> None:
+    def _reply_with_story(self, request: Request, asked: StoryRequest, story: Story | None, status: int = 200) -> None:
         if story is None:
             reply = reply_of(request.ticket, refuse("story.not_found", f"There is no story {quote(asked.story_id)}."))
         else:
-            reply = Reply(request.ticket, 200, records.encode(story.body(asked.story_id)))
+            reply = Reply(request.ticket, status, records.encode(story.body(asked.story_id)))
         self._recorder.reply(request, reply)

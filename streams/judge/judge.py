@@ -1,22 +1,23 @@
 """The three steps that the agent takes with each fetch: admit, claim the ids, settle."""
 
 from streams import clock, kafka
-from streams.attestation import Attester, Kind
+from streams.attestation import Attester
 from streams.engine.app import App
 from streams.engine.assignment import Assignment, AssignmentListener
 from streams.engine.entries import Progress
 from streams.engine.task import Fetch, Part
-from streams.gateway.stages import Candidate
 from streams.judge import metrics, resuming
 from streams.judge.admission import Admission, Request
 from streams.judge.bus import Bus
 from streams.judge.claims import Claims, PartitionClaim
 from streams.judge.copies import Copies
+from streams.judge.footprint import Footprint
 from streams.judge.forwarder import Forwarder
 from streams.judge.handlers import Handlers
 from streams.judge.ledger import TableLedger, Tables
 from streams.judge.outputs import Outputs, Recorder
-from streams.logs import warn_of_clock
+from streams.judge.placement import PLACES_BY_STORY, Placement
+from streams.logs import log, warn_of_clock
 from streams.registry.identity import Identities
 from streams.registry.tokens import Tokens
 
@@ -24,6 +25,8 @@ Requests = dict[int, list[Request]]  # by partition
 
 
 class Judge(AssignmentListener):
+    app_version = PLACES_BY_STORY
+
     def __init__(self, app: App, bus: Bus, tables: Tables, outputs: Outputs) -> None:
         settings, partitions = bus.settings, bus.layout.partitions
         attester, identities = Attester(settings.keys, settings.environment), Identities(bus.registry, Tokens(settings))
@@ -33,8 +36,9 @@ class Judge(AssignmentListener):
         self._admission = Admission(bus.gateway, bus.registry, identities, attester, partitions)
         self._copies = Copies(forwarder.sender_prefix)
         self._ledger = TableLedger(tables, partitions)
-        self._recorder = Recorder(outputs, app.counter(metrics.VERDICTS), bus)
-        self._handlers = Handlers(self._ledger, self._recorder, forwarder)
+        self._recorder = Recorder(outputs, app.counter(metrics.VERDICTS), app.counter(metrics.KILLED), bus)
+        self._placement = Placement(self._ledger, partitions)
+        self._handlers = Handlers(self._ledger, self._recorder, forwarder, self._placement)
         self._claims: Claims | None = None  # None: there is no other worker
         self._epochs: dict[int, int] = {}
 
@@ -45,18 +49,15 @@ class Judge(AssignmentListener):
         self._ledger.contended_ids = frozenset()
         if self._claims is None or fetch.revoked:
             return
-        claims, wanted = [], set()
+        claims, footprint = [], Footprint(self._ledger, self._placement.by_story)
         for partition, admitted in requests.items():
-            ids = []
-            for request in admitted:
-                if isinstance(message := request.examined, Candidate) and request.home == partition:
-                    wanted.add(message.id_key)
-                    if request.kind is Kind.PUBLISH:
-                        ids.append(message.id_key)
-            if ids:
-                claims.append(PartitionClaim(partition, self._epochs[partition], admitted[-1].offset, ids))
-        if wanted:  # a rival may in turn be waiting for an earlier claim of ours, so that is committed first
-            self._ledger.contended_ids = await self._claims.claim(claims, wanted, fetch.commit_earlier)
+            if written := footprint.add(admitted):
+                claims.append(PartitionClaim(partition, self._epochs[partition], admitted[-1].offset, written))
+        if claims or footprint.ids_read or footprint.terms_read:
+            # A rival may in turn be waiting for an earlier claim of ours, so that is committed before any wait.
+            self._ledger.contended_ids = await self._claims.claim(
+                claims, footprint.ids_read, footprint.terms_read, fetch.commit_earlier
+            )
 
     def settle(self, part: Part, requests: list[Request]) -> None:
         """Gives each request its one outcome."""
@@ -81,6 +82,9 @@ class Judge(AssignmentListener):
 
     def assigned(self, assignment: Assignment) -> None:
         self._epochs = assignment.epochs
+        self._placement.by_story = assignment.oldest_app_version >= PLACES_BY_STORY
+        if not self._placement.by_story:
+            log.warning("Until every worker is upgraded, only a message with a story_id belongs to a story")
         self._claims = Claims(self._bus.settings, assignment.standby) if assignment.standby else None
 
     def revoked(self) -> None:

@@ -3,7 +3,10 @@
 from collections.abc import Set
 from typing import NamedTuple
 
+from streams.engine.index import Index
 from streams.engine.tables import ExpiringTable, Table
+from streams.gateway.belonging import ASSET, ENOUGH, LINK, TERM_BYTES, story_terms
+from streams.gateway.keys import name_in
 from streams.gateway.stages import DAY_MS, Candidate
 from streams.gateway.story import Story
 from streams.judge import entries
@@ -14,13 +17,19 @@ class Tables(NamedTuple):
     ids: ExpiringTable
     quotas: Table
     earlier_quotas: Table
+    links: Table
+    long_names: Table
+    stories_by_term: Index
+    stories_by_link: Index
 
 
 class TableLedger:
-    """Use it only within a transaction."""
+    """Use it only within a transaction, except for `story` and `changed_terms`."""
 
     def __init__(self, tables: Tables, partitions: int) -> None:
-        self._stories, self._ids, self._quotas, self._earlier_quotas = tables
+        self._stories, self._ids, self._quotas, self._earlier_quotas, self._links, self._long_names = tables[:6]
+        self._by_term, self._by_link = tables.stories_by_term, tables.stories_by_link
+        self._last_read: tuple[bytes, Story | None] = b"", None
         self._partitions = partitions
         self._stored_usage: dict[tuple[str, int], int] = {}
         self._new_usage: dict[tuple[str, int], int] = {}
@@ -34,7 +43,26 @@ class TableLedger:
 
     def story(self, story_key: bytes) -> Story | None:
         value = self._stories.get(story_key)
-        return None if value is None else entries.decode_story(value)
+        self._last_read = story_key, (story := None if value is None else entries.decode_story(value))
+        return story
+
+    def stories_with(self, term: bytes) -> list[bytes]:
+        index = self._by_link if term[:1] == LINK else self._by_term
+        terms_end = 2 * TERM_BYTES if term[:1] == ASSET else TERM_BYTES
+        return [entry[terms_end:] for entry in index.find(term, ENOUGH)]
+
+    def story_name(self, story_key: bytes) -> bytes | None:
+        return self._long_names.get(story_key) if (name := name_in(story_key)) is None else name
+
+    def changed_terms(self, workspace: str, story_key: bytes, new: Story | None) -> set[bytes]:
+        """Those that would find other stories than now, were this one to have the new state, or none."""
+        last = self.story(story_key)
+        if last and new and last.is_found_as(new):
+            return set()
+        before, after = (
+            story_terms(workspace, each.correlation_id, each.assets) if each else set() for each in (last, new)
+        )
+        return before ^ after
 
     def accepted_today(self, producer: str, at: int) -> int:
         """Each partition counts for itself, and every worker has a copy of all partitions."""
@@ -44,14 +72,28 @@ class TableLedger:
         return self._stored_usage[key] + self._new_usage.get(key, 0)
 
     def record(self, accepted: Candidate, at: int) -> None:
+        """Directly after the stages have accepted it."""
         self._ids.put(accepted.id_key, accepted.digest, at)
-        if accepted.story is not None:
-            self._stories.put(accepted.story_key, entries.encode(accepted.story))
+        if accepted.story_name is not None:
+            self._record_for_story(accepted, accepted.story_key, accepted.story_name)
         key = accepted.terms.producer, at // DAY_MS
         self._new_usage[key] = self._new_usage.get(key, 0) + 1
 
-    def put_story(self, story_key: bytes, story: Story) -> None:
-        self._stories.put(story_key, entries.encode(story))
+    def _record_for_story(self, accepted: Candidate, key: bytes, name: bytes) -> None:
+        if (story := accepted.story) is not None:
+            read, last = self._last_read  # by the sequence stage, which saves most snapshots a second read
+            if read == key and last is not None and last.is_found_as(story):
+                self._stories.put(key, entries.encode(story))
+            else:
+                self.put_story(key, story)
+        elif accepted.own_link and self._links.get(link := accepted.own_link + key) is None:
+            self._by_link.write_row(link, entries.LINKED)
+        if name_in(key) is None and self._long_names.get(key) is None:
+            self._long_names.put(key, name)
+
+    def put_story(self, story_key: bytes, story: Story | None) -> None:
+        """None forgets it."""
+        self._by_term.write_row(story_key, None if story is None else entries.encode(story))
 
     def store_usage(self, partition: int) -> None:
         """After a partition's records. Two days are kept, because time can step back: with a forward, or a clock."""

@@ -3,4 +3,11 @@
 from streams.engine.metrics import counter, gauge
 
 VERDICTS = counter("verdicts_total", "Committed verdicts on publishes.", "workspace", "status", "rule")
+KILLED = counter(
+    "story_killed_total",
+    "Links and tellings that got story.killed, as a note (202) or a refusal (409).",
+    "workspace",
+    "message_type",
+    "status",
+)
 SURPLUS = gauge("surplus_partitions", "Partitions that the intake topic has gained since the bus was made.")

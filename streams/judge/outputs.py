@@ -9,6 +9,7 @@ import msgspec
 from streams import records
 from streams.attestation import ReplyTo
 from streams.engine.outputs import CommittedCounter, Replies, Topic
+from streams.gateway.kill import KILLED
 from streams.gateway.stages import Candidate
 from streams.gateway.verdict import Accepted, Refused, Verdict
 from streams.judge.admission import Request
@@ -31,9 +32,10 @@ def pack_for_ingress(to: ReplyTo, replies: list[Reply]) -> Iterator[tuple[bytes,
 
 
 class Recorder:
-    def __init__(self, outputs: Outputs, verdicts: CommittedCounter, bus: Bus) -> None:
+    def __init__(self, outputs: Outputs, verdicts: CommittedCounter, killed: CommittedCounter, bus: Bus) -> None:
         self._outputs = outputs
         self._verdicts = verdicts
+        self._killed = killed
         self._max_bytes = bus.settings.max_message_bytes
         self._restored_at = bus.record.restored_at
         self._log_each = log.isEnabledFor(logging.DEBUG)
@@ -48,18 +50,27 @@ class Recorder:
 
     def refused(self, request: Request, verdict: Refused) -> None:
         labels, cut = request.labels, len(request.raw) > self._max_bytes
+        key = labels.key
+        if isinstance(request.examined, Candidate):
+            labels.story_id = request.examined.story_label
         value = records.refusal_record(verdict, labels, request.arrival, request.raw, cut=cut)
-        self._outputs.refused.send_soon(key=labels.key, value=value)
+        self._outputs.refused.send_soon(key=key, value=value)
 
     def count(self, request: Request, verdict: Verdict) -> None:
         rule = verdict.rule if isinstance(verdict, Refused) else ""
         self._verdicts.add(request.arrival.workspace or "", verdict.status_code, rule)
+        if rule == KILLED or (
+            isinstance(verdict, Accepted) and verdict.tolerated and verdict.tolerated[0].rule == KILLED
+        ):
+            self._killed.add(request.arrival.workspace, request.labels.message_type, verdict.status_code)
 
-    def answer(self, request: Request, verdict: Verdict) -> None:
+    def answer(self, request: Request, verdict: Verdict, home: int | None = None) -> None:
         """To the ingress that waits, or to a direct producer that has asked."""
         attested = request.attestation
         if attested is not None and attested.reply_to is not None:
-            self.reply(request, reply_of(attested.ticket, verdict))
+            reply = reply_of(attested.ticket, verdict)
+            reply.home = home
+            self.reply(request, reply)
         elif (request_id := attested.request_id if attested else request.request_id) is not None:
             value = records.verdict_record(verdict, request.labels.message_id, request.arrival)
             self._outputs.verdicts.send_soon(key=request_id, value=value)

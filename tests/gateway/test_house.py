@@ -127,9 +127,9 @@ def test_the_largest_refusal_fits_a_kafka_record(judge):
 
 def test_the_gateway_runs_the_listed_stages_in_the_listed_order(judge):
     """Each attempt breaks its own stage and the next one."""
-    first = snapshot("s", 5)
+    first = snapshot("s", 5, story_type="KILLED")
     judge(first)
-    strict = {"refuse_non_owner": True, "daily_quota": 0, "system_ids": ("demo-ncs", "other")}
+    strict = {"refuse_killed": True, "refuse_non_owner": True, "daily_quota": 0, "system_ids": ("demo-ncs", "other")}
     used = {"message_id": first["message_id"]}
     attempts = [
         b"{" * 240_001,
@@ -138,12 +138,13 @@ def test_the_gateway_runs_the_listed_stages_in_the_listed_order(judge):
         snapshot("s", 1, system_id="stranger", **used),
         snapshot("s", 1, **used),
         snapshot("s", 1, system_id="other"),
-        snapshot("s", 6, system_id="other"),
-        snapshot("s", 6),
+        snapshot("s", 6, system_id="other", story_type="KILLED"),
+        event("link.committed", correlation_id=first["correlation_id"]),
+        snapshot("s", 6, story_type="KILLED"),
     ]
     stopped_at = [rule_for(judge(each, returning("No."), **strict).rule).stage for each in attempts]
     assert stopped_at == gateway_stages(with_house_rules=True)
-    stopped_at.append(rule_for(judge(snapshot("s", 6), returning(None), **strict).rule).stage)
+    stopped_at.append(rule_for(judge(snapshot("s", 6, story_type="KILLED"), returning(None), **strict).rule).stage)
     assert all(a < b for a, b in pairwise(map(list(STAGE_BY_ID).index, stopped_at)))
 
 

@@ -45,7 +45,7 @@ def test_an_accepted_record_says_who_sent_it_and_where_it_came_in(bus, client):
         assert round(datetime.fromisoformat(said.pop("received_at")).timestamp() * 1000) == origin.timestamp()[1]
         assert json.loads(said.pop("tolerated", "null")) == (verdict["tolerated"] if message is noted else None)
         labels = {name: message[name] for name in ("message_id", "message_type", "correlation_id")}
-        assert said == {"workspace": client.workspace, "producer": client.client_id, **labels}
+        assert said == {"workspace": client.workspace, "producer": client.client_id, "story_id": "story", **labels}
 
 
 def test_the_key_is_the_story_id_of_any_family_or_else_the_correlation_id(bus, client):

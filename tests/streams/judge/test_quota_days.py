@@ -13,7 +13,7 @@ class Table(dict):
         self[key] = value
 
 
-MESSAGE = SimpleNamespace(id_key=b"id", digest=bytes(16), story=None, terms=SimpleNamespace(producer="desk"))
+MESSAGE = SimpleNamespace(id_key=b"id", digest=bytes(16), story_name=None, terms=SimpleNamespace(producer="desk"))
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ MESSAGE = SimpleNamespace(id_key=b"id", digest=bytes(16), story=None, terms=Simp
     ids=["past midnight and back", "a year ahead and back"],
 )
 def test_each_day_is_counted_whatever_the_order(days):
-    ledger = TableLedger(Tables(Table(), Table(), Table(), Table()), 2)
+    ledger = TableLedger(Tables(*(Table() for _ in Tables._fields)), 2)
     for place, day in enumerate(days):
         assert ledger.accepted_today("desk", day * DAY_MS) == days[:place].count(day)
         ledger.record(MESSAGE, day * DAY_MS)

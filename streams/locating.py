@@ -1,0 +1,46 @@
+"""How an ingress asks a worker where the stories with certain terms are.
+
+The question is a probe's body. A worker that does not place messages by story answers as to any probe, with `{}`.
+"""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+import msgspec
+
+from streams.kafka import partition_of
+
+MAX_TERMS = 2000  # in one question
+
+
+class Place(NamedTuple):
+    story: bytes  # a digest, because an id may be long
+    partition: int
+
+
+class _Question(msgspec.Struct):
+    terms: list[bytes] = []
+
+
+class _Answer(msgspec.Struct, omit_defaults=True):
+    places: list[list[Place]] | None = None  # for each term
+
+
+def place_of(story_name: bytes, partitions: int) -> Place:
+    return Place(blake2b(story_name, digest_size=12).digest(), partition_of(story_name, partitions))
+
+
+def question(terms: list[bytes]) -> bytes:
+    return msgspec.json.encode(_Question(terms))
+
+
+def terms_in(body: bytes) -> list[bytes]:
+    return msgspec.json.decode(body, type=_Question).terms
+
+
+def answer(places: list[list[Place]] | None) -> bytes:
+    return msgspec.json.encode(_Answer(places))
+
+
+def places_in(body: bytes) -> list[list[Place]] | None:
+    return msgspec.json.decode(body, type=_Answer).places
