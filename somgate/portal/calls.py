@@ -9,7 +9,7 @@ from ingress import access
 from ingress.context import CONTEXT
 from ingress.responses import json_response
 from somgate.portal.index.database import NO_WORKSPACE
-from somgate.portal.index.items import Action, Item
+from somgate.portal.index.items import AcceptedMessage, Action, Item
 from somgate.portal.index.keeper import Index
 from somgate.portal.originals import Originals
 from somgate.portal.paging import Page, Query
@@ -65,7 +65,9 @@ def name_connections(request: web.Request, item: Item) -> None:
     connections = request.app[CONTEXT].registry.connections
     if not isinstance(item, Action):
         item.producer_name = known.name if (known := connections.get(item.producer or "")) else None
-    elif item.action.startswith("connection."):
+        for ack in item.acks if isinstance(item, AcceptedMessage) else ():
+            ack.consumer_name = known.name if (known := connections.get(ack.consumer)) else None
+    elif item.action.startswith(("connection.", "queue.")):
         item.target_name = known.name if (known := connections.get(item.target)) else None
 
 

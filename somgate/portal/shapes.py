@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from somgate.portal.index.items import Heading, Item
-from somgate.portal.paging import Cursor, Limit, Paged, Query
+from somgate.portal.paging import MOST_ITEMS, Cursor, Limit, Paged, Query
 from streams.gateway.rules import Source, Stage
 
 Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
-StoryId = Annotated[str, Meta(description="A story's id. Messages that only share its correlation id count too.")]
+StoryId = Annotated[str, Meta(description="A story's id. All messages that belong to the story count.")]
 
 
 class StorySearch(Paged, kw_only=True):
@@ -30,6 +30,70 @@ class StorySummary(Struct):
 class TimelineQuery(Paged, kw_only=True):
     story_id: StoryId
     order: Annotated[Literal["oldest", "newest"], Meta(description="Which comes first.")] = "oldest"
+
+
+class OnAirQuery(Query, kw_only=True):
+    story_id: StoryId
+    limit: Annotated[int, Meta(ge=1, le=MOST_ITEMS, description="The most tellings to list. All are counted.")] = 50
+
+
+class Kill(Struct):
+    """The snapshot that made the story KILLED or SPIKED.
+
+    `at` is its updated_at, or `received_at` if that is earlier or updated_at had not moved. `lifted_at` is when the
+    story was reset afterwards.
+    """
+
+    record_id: str
+    snapshot: Heading
+    system_id: str | None
+    at: Instant
+    received_at: Instant
+    lifted_at: Instant | None
+
+
+class Telling(Struct):
+    """`after_kill` says that it `started` after the kill, or began before and `continued` past it, or began before
+    and has `not_ended`, or was `reported` after the kill though its own times lie before."""
+
+    telling_id: str
+    link_id: str | None
+    asset_id: str | None
+    destination_id: str | None
+    exposure_start: Instant | None
+    exposure_end: Instant | None
+    after_kill: Literal["started", "continued", "not_ended", "reported"] | None
+
+
+class TellingCounts(Struct):
+    """`aired_after_kill` counts `started` and `continued`, and `in_doubt` counts `not_ended` and `reported`."""
+
+    total: int
+    not_ended: int
+    aired_after_kill: int
+    in_doubt: int
+
+
+class KillReceiver(Struct):
+    """`acked_at` is null until the consumer has acked the kill, or a later snapshot that ends the story."""
+
+    client_id: str
+    name: str
+    status: Literal["active", "suspended", "deleted", "unverified"]
+    acked_at: Instant | None
+
+
+class OnAir(Struct):
+    """`snapshot` is from the last accepted one. `tellings` are in order of exposure; past the limit, those marked or
+    not ended are kept, and then the latest. `receipts` is false if the bus has no receipts topic to read."""
+
+    snapshot: Heading | None
+    kill: Kill | None
+    counts: TellingCounts
+    tellings: list[Telling]
+    consumers: list[KillReceiver]
+    receipts: bool
+    complete: bool
 
 
 class RefusalFilter(Query, kw_only=True):

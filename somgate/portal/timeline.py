@@ -1,10 +1,11 @@
-"""Routes of the story timeline: search, a story's records, and one record's body and changes."""
+"""Routes of the story timeline: search, a story's records and tellings, and one record's body and changes."""
 
 import re
 
 import msgspec
 from aiohttp import web
 
+from ingress.context import CONTEXT
 from somgate.portal.calls import (
     BUS,
     INDEX,
@@ -17,11 +18,11 @@ from somgate.portal.calls import (
     with_names,
 )
 from somgate.portal.difference import changes_between
-from somgate.portal.index import stories
+from somgate.portal.index import on_air, stories
 from somgate.portal.index.items import AcceptedMessage, Action, Refusal
 from somgate.portal.index.places import ID_PATTERN, locate, place_named
 from somgate.portal.originals import no_record
-from somgate.portal.shapes import Difference, Original, StorySearch, TimelineQuery
+from somgate.portal.shapes import Difference, OnAirQuery, Original, StorySearch, TimelineQuery
 from streams.gateway.verdict import refusal
 
 routes = web.RouteTableDef()
@@ -38,6 +39,15 @@ async def search(request: web.Request) -> web.Response:
 async def timeline(request: web.Request) -> web.Response:
     workspace, query = await readable_workspace(request), query_of(request, TimelineQuery)
     return answer(with_names(request, await request.app[INDEX].ask(lambda db: stories.timeline(db, workspace, query))))
+
+
+@routes.get(f"{TENANT}/on-air", name="on_air")
+async def story_on_air(request: web.Request) -> web.Response:
+    workspace, query = await readable_workspace(request), query_of(request, OnAirQuery)
+    registry = request.app[CONTEXT].registry
+    consumers = [each for each in registry.live_connections(workspace) if each.role == "consumer"]
+    topic_id = registry.bus.topic_ids["accepted"] if registry.bus else None
+    return answer(await request.app[INDEX].ask(lambda db: on_air.overview(db, workspace, query, consumers, topic_id)))
 
 
 @routes.get(f"{TENANT}/records/{{record_id}}", name="record")

@@ -2,36 +2,55 @@
 
 import sqlite3
 from contextlib import closing
+from enum import IntEnum
 from pathlib import Path
 
 from somgate.portal.index.places import FIRST_ADMIN
 from streams.logs import fields, log
 
-FORMAT = 1
+FORMAT = 2
 NO_WORKSPACE = ""  # of unauthenticated callers, and of events that concern the whole bus
-NO_STORY = b""  # a blob, so that it equals no story id, not even the empty one
+IN_THREADS = "thread IN (SELECT value FROM json_each(:threads))"
+
+# The story of a thread whose records name none. Blobs, so that they equal no story id, not even the empty one.
+OF_NO_STORY = b"none"  # the bus has decided so
+BY_CORRELATION = b"any"  # refused, or accepted by a release that decided nothing: any story with its correlation id
+BY_OLD_CORRELATION = b"old"  # its partition has not shown which of those: only a story that such a release wrote to
 _PASSING = {
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_NOMEM),
     *(sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL),
 }
 
+
+class Effect(IntEnum):
+    """What a record does to its story. Those above NONE are accepted snapshots."""
+
+    RESET = -1
+    NONE = 0
+    LIVE = 1
+    KILL = 2
+    ARCHIVE = 3
+
+
 _TABLES = f"""
-CREATE TABLE about (topic_ids TEXT NOT NULL, complete INTEGER NOT NULL);
+CREATE TABLE about (topic_ids TEXT NOT NULL, complete INTEGER NOT NULL, receipts_id TEXT);
+CREATE TABLE partitions (partition INTEGER PRIMARY KEY, written INTEGER, turn INTEGER, names_stories INTEGER);
 CREATE TABLE progress (topic TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic, partition));
 
 -- A thread is a pair of story id and correlation id. Its number rises with time, so that
--- the indexes below grow at their ends, and a batch rewrites few pages.
+-- the indexes below grow at their ends, and a batch rewrites few pages. A story's id is
+-- bounded like a key. `old` says that an accepted record named it in the payload, and not in a header.
 CREATE TABLE threads (
-    thread INTEGER PRIMARY KEY, workspace TEXT, story, correlation TEXT, accepted INTEGER,
+    thread INTEGER PRIMARY KEY, workspace TEXT, story, correlation TEXT, accepted INTEGER, old INTEGER,
     UNIQUE (workspace, story, correlation)
 );
 
 -- `written` is when the verdict was, and `turn` the intake offset. `item` is what the API shows.
 CREATE TABLE records (
     place INTEGER PRIMARY KEY, workspace TEXT, thread INTEGER, written INTEGER, turn INTEGER,
-    snapshot INTEGER, item BLOB
+    effect INTEGER, item BLOB
 );
-CREATE INDEX records_by_thread ON records (thread, written, turn, snapshot);
+CREATE INDEX records_by_thread ON records (thread, written, turn, effect);
 CREATE INDEX actions_by_time ON records (workspace, written) WHERE place >= {FIRST_ADMIN};
 
 -- A row for each rule that a refusal names. Rank 0 is its first, and 1 the first of another source.
@@ -43,12 +62,27 @@ CREATE INDEX refusals_by_producer ON refusals (workspace, producer, rule, rank, 
 CREATE INDEX refusals_by_thread ON refusals (thread, rank, at, place, attempts, producer);
 CREATE TABLE rules (workspace TEXT, rule TEXT, source TEXT, earliest INTEGER, PRIMARY KEY (workspace, rule));
 
--- `snapshot` is the place of the last accepted one, which `heading` and `words` come from.
+-- `snapshot` is the place of the last accepted one, which `heading` and `words` come from. `shown` is for a long id.
 CREATE TABLE stories (
-    workspace TEXT, story TEXT, at INTEGER, snapshot INTEGER, words TEXT, heading BLOB,
+    workspace TEXT, story TEXT, at INTEGER, snapshot INTEGER, words TEXT, heading BLOB, shown TEXT,
     UNIQUE (workspace, story)
 );
 CREATE INDEX stories_by_time ON stories (workspace, at, story, words);
+
+-- A row for each accepted link event and telling event. `noted` says that it got the note story.killed.
+CREATE TABLE links (place INTEGER PRIMARY KEY, workspace TEXT, link TEXT, thread INTEGER, asset TEXT, destination TEXT);
+CREATE INDEX links_by_id ON links (workspace, link, thread);
+CREATE TABLE tellings (
+    place INTEGER PRIMARY KEY, thread INTEGER, telling TEXT, link TEXT, began TEXT, ended TEXT,
+    written INTEGER, turn INTEGER, noted INTEGER
+);
+CREATE INDEX tellings_by_thread ON tellings (thread);
+
+-- `accepted` is the place of the message that was acked.
+CREATE TABLE receipts (
+    place INTEGER PRIMARY KEY, accepted INTEGER, workspace TEXT, consumer TEXT, message_id TEXT, at TEXT
+);
+CREATE INDEX receipts_by_message ON receipts (accepted);
 
 PRAGMA user_version = {FORMAT};
 """
@@ -100,7 +134,7 @@ def open_to_write(path: Path, topic_ids: str) -> sqlite3.Connection:
     db.execute("PRAGMA journal_size_limit = 33554432")
     if db.execute("PRAGMA user_version").fetchone() == (0,):
         db.executescript(f"BEGIN; {_TABLES}")
-        db.execute("INSERT INTO about VALUES (?, 0)", (topic_ids,))
+        db.execute("INSERT INTO about VALUES (?, 0, NULL)", (topic_ids,))
         db.commit()
     return db
 
@@ -128,6 +162,11 @@ def _is_usable(path: Path, topic_ids: str) -> bool:
 
 def _columns(db: sqlite3.Connection) -> set[tuple[str, str | None]]:
     return set(db.execute("SELECT m.name, c.name FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"))
+
+
+def has_receipts(db: sqlite3.Connection) -> bool:
+    """Whether their topic exists, which the delivery role makes at its first start."""
+    return db.execute("SELECT receipts_id FROM about").fetchone()[0] is not None
 
 
 def is_complete(db: sqlite3.Connection) -> bool:

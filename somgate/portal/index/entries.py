@@ -3,28 +3,51 @@
 from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Literal
 
 import msgspec
 
 from somgate.portal.index.database import NO_WORKSPACE
-from somgate.portal.index.items import AcceptedMessage, Action, Heading, Item, Refusal, short_story_id
+from somgate.portal.index.items import AcceptedMessage, Action, Heading, Item, Refusal, bounded_story_id, short_story_id
 from somgate.portal.index.places import Topic, place_of
+from somgate.portal.index.summaries import LABEL, cut, in_utc, summary_of, text_in
 from streams.gateway.verdict import Finding
 
 UNREADABLE = (ValueError, KeyError, TypeError, RecursionError, OverflowError)
-_LABEL = 300
+_STORY_ACTIONS = ("story.handoff", "story.reset")
 
 
 class Entry(msgspec.Struct, gc=False):
     place: int
     workspace: str
-    story: str | None
+    story: str | None  # bounded like a key
     correlation: str
     at: int
     written: int
     turn: int
     item: Item
+    decided: bool = False  # it has the header story_id
+    forwarded: bool = False
+
+
+class Receipt(msgspec.Struct, gc=False):
+    """A row of the table of that name."""
+
+    place: int
+    accepted: int
+    workspace: str
+    consumer: str
+    message_id: str
+    at: str
+
+
+class _ReceiptRecord(msgspec.Struct, gc=False):
+    version: Literal[1]
+    workspace: str
+    consumer: str
+    message_id: str
+    accepted: Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,4}:[0-9]{1,14}$")]
+    acked_at: str
 
 
 class _Payload(msgspec.Struct, gc=False):
@@ -34,6 +57,7 @@ class _Payload(msgspec.Struct, gc=False):
     slug: msgspec.Raw = msgspec.Raw(b"null")
     story_type: msgspec.Raw = msgspec.Raw(b"null")
     sequence_number: msgspec.Raw = msgspec.Raw(b"null")
+    updated_at: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _System(msgspec.Struct, gc=False):
@@ -54,7 +78,7 @@ class _Owner(msgspec.Struct, gc=False):
 
 _envelope = msgspec.json.Decoder(_Envelope).decode
 _findings = msgspec.json.Decoder(list[Finding]).decode
-_string = msgspec.json.Decoder(str).decode
+_receipt = msgspec.json.Decoder(_ReceiptRecord).decode
 
 
 def entry_of(
@@ -66,15 +90,33 @@ def entry_of(
     if topic == "admin":
         action = msgspec.json.decode(value, type=Action)
         action.id = record_id
-        story = short_story_id(action.target) if action.action == "story.handoff" else None
+        story = bounded_story_id(short_story_id(action.target)) if action.action in _STORY_ACTIONS else None
         turn = _turn(str(action.details.get("intake") or ""))
         return Entry(place, workspace, story, "", _milliseconds(action.when), written, turn, action)
     item = _accepted(value, headers) if topic == "accepted" else msgspec.json.decode(value, type=Refusal)
     item.id = record_id
+    correlation, at, story = (item.correlation_id or "").lower(), _milliseconds(item.received_at), None
+    decided = topic == "accepted" and "story_id" in headers
+    if decided and item.story_id is None:
+        # Its correlation id may be anything, and must not draw other records into the story.
+        item.story_id, correlation = _header(headers, "story_id"), ""
     if item.story_id is not None:
         item.story_id = short_story_id(item.story_id)
-    correlation, at = (item.correlation_id or "").lower(), _milliseconds(item.received_at)
-    return Entry(place, workspace, item.story_id, correlation, at, written, _turn(item.intake), item)
+        story = bounded_story_id(item.story_id)
+    forwarded = topic == "accepted" and not (item.intake or "").startswith(f"{partition}:")
+    return Entry(place, workspace, story, correlation, at, written, _turn(item.intake), item, decided, forwarded)
+
+
+def receipt_of(partition: int, offset: int, value: bytes) -> Receipt:
+    """Raises one of UNREADABLE for a record that somgate did not write."""
+    record = _receipt(value)
+    if (at := in_utc(record.acked_at)) is None:
+        raise ValueError(record.acked_at)
+    place, accepted = (
+        place_of("receipts", partition, offset),
+        place_of("accepted", *map(int, record.accepted.split(":"))),
+    )
+    return Receipt(place, accepted, record.workspace, record.consumer, record.message_id.lower(), at)
 
 
 def workspace_of(topic: Topic, value: bytes, headers: Mapping[str, bytes | None]) -> str:
@@ -87,24 +129,25 @@ def _accepted(value: bytes, headers: Mapping[str, bytes | None]) -> AcceptedMess
     message = _envelope(value)
     payload, heading = message.payload, None
     if message.message_type == "story.context":
-        number = bytes(payload.sequence_number).decode()
         heading = Heading(
             _label(payload.headline),
             _label(payload.slug),
             _label(payload.story_type),
-            number if len(number) <= _LABEL else f"{number[:_LABEL]}…",
+            cut(bytes(payload.sequence_number).decode()),
+            in_utc(_label(payload.updated_at)),
         )
     return AcceptedMessage(
         received_at=_header(headers, "received_at"),
         producer=_header(headers, "producer"),
-        system_id=message.originating_system.system_id[:_LABEL],
+        system_id=message.originating_system.system_id[:LABEL],
         message_id=message.message_id,
-        message_type=message.message_type[:_LABEL],
-        story_id=_text(payload.story_id),
+        message_type=message.message_type[:LABEL],
+        story_id=text_in(payload.story_id),
         correlation_id=message.correlation_id,
         intake=_header(headers, "intake"),
         tolerated=_findings(notes) if (notes := headers.get("tolerated")) else [],
         snapshot=heading,
+        summary=summary_of(message.message_type, value),
     )
 
 
@@ -112,15 +155,8 @@ def _header(headers: Mapping[str, bytes | None], name: str) -> str:
     return (headers[name] or b"").decode()
 
 
-def _text(raw: Any) -> str | None:
-    try:
-        return _string(raw)
-    except msgspec.ValidationError:
-        return None
-
-
 def _label(raw: msgspec.Raw) -> str:
-    return (_text(raw) or "")[:_LABEL]
+    return cut(text_in(raw) or "")
 
 
 def _turn(intake: str | None) -> int:

@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 from confluent_kafka import TopicCollection
 
 from somgate.portal.index import database
-from somgate.portal.index.entries import UNREADABLE, Entry, entry_of
+from somgate.portal.index.entries import UNREADABLE, Entry, Receipt, entry_of, receipt_of
 from somgate.portal.index.places import TOPICS, Topic
 from somgate.portal.index.writer import Writer
 from streams import kafka, logs
-from streams.kafka import Admin, KafkaException, TopicPartition
-from streams.logs import fields, log
+from streams.kafka import Admin, KafkaError, KafkaException, TopicPartition
+from streams.logs import fields, log, warn_seldom
 from streams.settings import KafkaSettings
 
 _SURVEY_SECONDS = 5
@@ -44,6 +44,7 @@ Log = tuple[Topic, int]
 
 class Survey(NamedTuple):
     topic_ids: str
+    receipts_id: str | None  # None until the delivery role has made that topic
     starts: dict[Log, int]
     ends: dict[Log, int]  # short of open transactions
 
@@ -52,15 +53,24 @@ def survey(admin: Admin, prefix: str) -> Survey:
     """Raises KafkaException."""
     with admin.asking() as client:
         answers = client.describe_topics(TopicCollection([prefix + topic for topic in TOPICS]), request_timeout=5)
-        described = {name: answer.result() for name, answer in answers.items()}
-    ids, starts, ends = [], dict[Log, int](), dict[Log, int]()
-    for topic in TOPICS:
-        found = described[name := prefix + topic]
-        ids.append(str(found.topic_id))
+        wanted = [topic for topic in TOPICS if topic != "receipts" or _is_there(answers[prefix + topic])]
+        described = {topic: answers[prefix + topic].result() for topic in wanted}
+    ids, starts, ends = {}, dict[Log, int](), dict[Log, int]()
+    for topic, found in described.items():
+        name, ids[topic] = prefix + topic, str(found.topic_id)
         partitions = range(len(found.partitions))
         starts |= {(topic, p): at for p, at in kafka.offsets(admin, name, partitions, earliest=True, timeout=5).items()}
         ends |= {(topic, p): at for p, at in kafka.offsets(admin, name, partitions, stable=True, timeout=5).items()}
-    return Survey(" ".join(ids), starts, ends)
+    receipts_id = ids.pop("receipts", None)
+    return Survey(" ".join(ids.values()), receipts_id, starts, ends)
+
+
+def _is_there(description: Any) -> bool:
+    """Any other failure is left for the description's result to raise."""
+    code = error.args[0].code() if isinstance(error := description.exception(), KafkaException) else None
+    if code == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        warn_seldom("This Kafka user may not read the receipts topic, so the portal shows no acks")
+    return code not in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED)
 
 
 class Follower:
@@ -89,6 +99,7 @@ class Follower:
         db = database.open_to_write(self._path, known.topic_ids)
         with closing(db), closing(kafka.reader(self._settings, _LAZY, skip_damage=True)) as consumer:
             writer, inode, prefix = Writer(db), self._inode(), self._settings.topic_prefix
+            writer.follow_receipts(known.receipts_id)
             stored = writer.progress()
             if any(at > known.ends.get(each, 0) for each, at in stored.items()):
                 log.warning("The topics have lost records that the index holds, so it will be rebuilt")
@@ -102,31 +113,36 @@ class Follower:
 
             due, surveyed_at = known.ends, time.monotonic()
             while inode is not None and self._inode() == inode:
-                entries, progress = self._read(consumer.consume(_BATCH, _BATCH_SECONDS))
+                entries, receipts, progress = self._read(consumer.consume(_BATCH, _BATCH_SECONDS))
                 reached |= progress
-                writer.add(entries, progress, _covers(reached, due))
+                writer.add(entries, progress, _covers(reached, due), receipts)
                 if time.monotonic() - surveyed_at > _SURVEY_SECONDS:
                     latest = survey(self._admin, prefix)
-                    if latest.topic_ids != known.topic_ids or latest.ends.keys() != known.ends.keys():
+                    if (latest.topic_ids, latest.receipts_id) != (known.topic_ids, known.receipts_id):
+                        return
+                    if latest.ends.keys() != known.ends.keys():
                         return
                     writer.trim(latest.starts)
                     due, known, surveyed_at = known.ends, latest, time.monotonic()
             database.remove(self._path)  # first, or closing would write the log into whatever is there now
 
-    def _read(self, records: list[Any]) -> tuple[list[Entry], dict[Log, int]]:
-        entries, progress = [], {}
+    def _read(self, records: list[Any]) -> tuple[list[Entry], list[Receipt], dict[Log, int]]:
+        entries, receipts, progress = [], [], {}
         for record in records:
             error = record.error()  # the end of a partition
             topic, partition, offset = self._topics[record.topic()], record.partition(), record.offset()
             progress[topic, partition] = offset if error else offset + 1
             if not error:
                 try:
+                    if topic == "receipts":
+                        receipts.append(receipt_of(partition, offset, record.value()))
+                        continue
                     headers = kafka.headers_of(record)[0]
                     entries.append(entry_of(topic, partition, offset, record.timestamp()[1], record.value(), headers))
                 except UNREADABLE:
                     where = fields(topic=topic, partition=partition, offset=offset)
                     log.warning("The index left out an unreadable record", extra=where)
-        return entries, progress
+        return entries, receipts, progress
 
     def _inode(self) -> int | None:
         """None if the file has been deleted or emptied."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from streams.gateway.keys import MAX_KEY_BYTES
+from streams.gateway.keys import MAX_KEY_BYTES, bounded
 from streams.gateway.verdict import Finding
 
 _SHORTENED = re.compile(r".{256,1025}…[0-9a-f]{64}", re.DOTALL)
@@ -19,6 +19,35 @@ class Heading(msgspec.Struct, gc=False):
     slug: str
     story_type: str
     sequence_number: str
+    updated_at: str | None
+
+
+class Summary(msgspec.Struct, gc=False, omit_defaults=True):
+    """What a message of another family is about. Times are in UTC, and text is cut at 300 characters.
+
+    `status` is a link's gate, a warning's severity or an audit event's action. A telling has the asset and the
+    destination of its link, if that is on record. A delivery's destination is the system that the media arrived in.
+    """
+
+    status: str | None = None
+    asset_id: str | None = None
+    destination_id: str | None = None
+    link_id: str | None = None
+    telling_id: str | None = None
+    exposure_start: str | None = None
+    exposure_end: str | None = None
+    target_kind: str | None = None
+    target: str | None = None
+    by: str | None = None
+    detail: str | None = None
+
+
+class Ack(msgspec.Struct, gc=False):
+    """A consumer's first ack of a message."""
+
+    consumer: str
+    acked_at: str
+    consumer_name: str | None = None
 
 
 class _Attempt(msgspec.Struct, tag_field="kind", gc=False, kw_only=True):
@@ -39,6 +68,8 @@ class AcceptedMessage(_Attempt, tag="accepted", kw_only=True):
 
     tolerated: list[Finding]
     snapshot: Heading | None
+    summary: Summary | None
+    acks: list[Ack] = []
 
 
 class Refusal(_Attempt, tag="refused", kw_only=True):
@@ -73,6 +104,8 @@ def short_story_id(story_id: str) -> str:
     return f"{raw[:MAX_KEY_BYTES].decode(errors='ignore')}…{sha256(raw).hexdigest()}"
 
 
-def asked_story_id(story_id: str) -> str:
-    """A caller may give the whole id, or the shortened one."""
-    return story_id if _SHORTENED.fullmatch(story_id) else short_story_id(story_id)
+def bounded_story_id(story_id: str) -> str:
+    """As in the header story_id. Takes the whole id, or the shortened one."""
+    if len(raw := story_id.encode()) > MAX_KEY_BYTES and _SHORTENED.fullmatch(story_id):
+        return story_id.rpartition("…")[2]
+    return bounded(raw).decode()

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-Topic = Literal["accepted", "refused", "admin"]
+Topic = Literal["accepted", "refused", "admin", "receipts"]
 TOPICS: tuple[Topic, ...] = get_args(Topic)
 ID_PATTERN = r"^(accepted|refused|admin)-[0-9]{1,4}-[0-9]{1,14}$(?!\n)"
 _OFFSET_BITS = 47

@@ -11,9 +11,9 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
-from somgate.portal.index.database import is_complete
+from somgate.portal.index.database import IN_THREADS, is_complete
 from somgate.portal.index.items import Refusal
-from somgate.portal.index.stories import IN_THREADS, page_of_items, threads_of
+from somgate.portal.index.stories import page_of_items, threads_of
 from somgate.portal.paging import LARGEST, Page, position
 from somgate.portal.shapes import Chart, RefusalFilter, RefusalQuery, Series
 from streams.clock import iso

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from somgate.portal.index.database import NO_STORY, is_complete
-from somgate.portal.index.items import Action, Heading, Item, asked_story_id, decode_item
+from somgate.portal.index import joins
+from somgate.portal.index.database import BY_CORRELATION, BY_OLD_CORRELATION, IN_THREADS, Effect, is_complete
+from somgate.portal.index.items import Action, Heading, Item, bounded_story_id, decode_item
 from somgate.portal.index.places import FIRST_ADMIN, FIRST_REFUSED
 from somgate.portal.paging import LARGEST, Page, Paged, page_of, position
 from somgate.portal.shapes import StorySearch, StorySummary, TimelineQuery
@@ -17,15 +18,18 @@ from streams.clock import iso
 _THREADS = """
 WITH own AS MATERIALIZED (SELECT * FROM threads WHERE workspace = :workspace AND story = :story)
 SELECT thread FROM own UNION ALL
-SELECT thread FROM threads WHERE workspace = :workspace AND story = :none AND correlation IN
+SELECT thread FROM threads WHERE workspace = :workspace AND story = :any AND correlation IN
     (SELECT correlation FROM own WHERE correlation != '' AND accepted = (SELECT max(accepted) FROM own))
+UNION ALL
+SELECT thread FROM threads WHERE workspace = :workspace AND story = :old AND correlation IN
+    (SELECT correlation FROM own WHERE old)
 """
-IN_THREADS = "thread IN (SELECT value FROM json_each(:threads))"
 
 
 def threads_of(db: sqlite3.Connection, workspace: str, story_id: str) -> str:
-    """For IN_THREADS: messages that name the story, and those that name none but share its correlation id."""
-    values = {"workspace": workspace, "story": asked_story_id(story_id), "none": NO_STORY}
+    """For IN_THREADS: the story's records, and those with its correlation id whose story the bus did not decide."""
+    story = bounded_story_id(story_id)
+    values = {"workspace": workspace, "story": story, "any": BY_CORRELATION, "old": BY_OLD_CORRELATION}
     return json.dumps([thread for (thread,) in db.execute(_THREADS, values)])
 
 
@@ -34,26 +38,34 @@ def search(db: sqlite3.Connection, workspace: str, query: StorySearch) -> Page[S
     after = position(query.cursor, (LARGEST, ""))
     words = sorted(set(query.q.casefold().split()), key=len, reverse=True)
     rows = db.execute(
-        "SELECT at, story, heading FROM stories INDEXED BY stories_by_time WHERE workspace = ? AND (at, story) < (?, ?)"
+        "SELECT at, story, heading, shown FROM stories INDEXED BY stories_by_time"
+        " WHERE workspace = ? AND (at, story) < (?, ?)"
         f"{' AND instr(words, ?)' * len(words)} ORDER BY at DESC, story DESC LIMIT ?",
         (workspace, *after, *words, query.limit + 1),
     ).fetchall()
 
     def summary(row: tuple[Any, ...]) -> StorySummary:
-        at, story, heading = row
+        at, story, heading, shown = row
         counts = db.execute(
             f"SELECT count(*) FILTER (WHERE place < {FIRST_REFUSED}),"
             f" count(*) FILTER (WHERE place >= {FIRST_REFUSED} AND place < {FIRST_ADMIN})"
             f" FROM records INDEXED BY records_by_thread WHERE {IN_THREADS}",
             {"threads": threads_of(db, workspace, story)},
         ).fetchone()
-        return StorySummary(story, iso(at), heading and msgspec.json.decode(heading, type=Heading), *counts)
+        return StorySummary(shown or story, iso(at), heading and msgspec.json.decode(heading, type=Heading), *counts)
 
     return page_of(rows, query.limit, summary, lambda row: row[:2], is_complete(db))
 
 
+def heading_of(db: sqlite3.Connection, workspace: str, story_id: str) -> Heading | None:
+    """From the story's last accepted snapshot."""
+    sql = "SELECT heading FROM stories WHERE workspace = ? AND story = ? AND heading IS NOT NULL"
+    row = db.execute(sql, (workspace, bounded_story_id(story_id))).fetchone()
+    return msgspec.json.decode(row[0], type=Heading) if row else None
+
+
 def timeline(db: sqlite3.Connection, workspace: str, query: TimelineQuery) -> Page[Item]:
-    """In the order of the verdicts."""
+    """In the order of the accepted topic, with refusals and admins' actions among its records by time."""
     sign, direction, edge = (">", "ASC", -LARGEST) if query.order == "oldest" else ("<", "DESC", LARGEST)
     written, turn, place = position(query.cursor, (edge, 0, 0))
     sql = (
@@ -61,8 +73,10 @@ def timeline(db: sqlite3.Connection, workspace: str, query: TimelineQuery) -> Pa
         f" AND (written, turn, place) {sign} (:written, :turn, :place)"
         f" ORDER BY written {direction}, turn {direction}, place {direction}"
     )
-    values = {"threads": threads_of(db, workspace, query.story_id), "written": written, "turn": turn, "place": place}
-    return page_of_items(db, sql, values, query.limit)
+    threads = threads_of(db, workspace, query.story_id)
+    page = page_of_items(db, sql, {"threads": threads, "written": written, "turn": turn, "place": place}, query.limit)
+    joins.complete(db, workspace, threads, page.items)
+    return page
 
 
 def actions(db: sqlite3.Connection, workspace: str, query: Paged) -> Page[Action]:
@@ -88,15 +102,24 @@ def page_of_items(db: sqlite3.Connection, sql: str, values: dict[str, Any], limi
 
 
 def record(db: sqlite3.Connection, workspace: str, place: int) -> Item | None:
-    row = db.execute("SELECT item FROM records WHERE place = ? AND workspace = ?", (place, workspace)).fetchone()
-    return decode_item(row[0]) if row else None
+    row = db.execute(
+        "SELECT item, thread FROM records WHERE place = ? AND workspace = ?", (place, workspace)
+    ).fetchone()
+    if row is None:
+        return None
+    joins.complete(db, workspace, f"[{row[1]}]", [item := decode_item(row[0])])
+    return item
 
 
 def previous_snapshot(db: sqlite3.Connection, workspace: str, story_id: str, place: int) -> int | None:
+    return snapshot_before(db, threads_of(db, workspace, story_id), place)
+
+
+def snapshot_before(db: sqlite3.Connection, threads: str, place: int) -> int | None:
     """A story's snapshots share a partition, so their places are in order."""
     found: int | None = db.execute(
         "SELECT max(place) FROM records INDEXED BY records_by_thread"
-        f" WHERE {IN_THREADS} AND snapshot AND place < :place",
-        {"threads": threads_of(db, workspace, story_id), "place": place},
+        f" WHERE {IN_THREADS} AND effect > {Effect.NONE} AND place < :place",
+        {"threads": threads, "place": place},
     ).fetchone()[0]
     return found

@@ -113,6 +113,7 @@ def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
     for name in ("connection", "rotate", "suspend", "resume", "delete_connection"):
         call(name, client_id=producer.client_id)
     call("timeline", tenant=desk.workspace, query={"story_id": STORY})
+    call("on_air", tenant=desk.workspace, query={"story_id": STORY})
     call("export", tenant=desk.workspace, query={"format": "csv"})
     call("rules", query={"limit": 500})
     for name in ("record", "changes"):
