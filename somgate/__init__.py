@@ -1,1 +1,1 @@
-"""The commands, and the local Kafka."""
+"""The commands, the Python client, the portal and the local Kafka."""

@@ -1,14 +1,14 @@
-"""A small HTTP client for the commands."""
+"""`Client` and `call`, which only publish bytes and return statuses. They stay for the programs that use them."""
 
 import json
 import time
-from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import urlencode, urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.parse import urlencode
 
-from somgate.processes import LOOPBACK, StartError
+import httpx
+
+from somgate.client.session import FORM, http_options, system_trust
+from somgate.processes import StartError
 
 _ATTEMPTS = 4
 _LONGEST_PAUSE = 10
@@ -16,17 +16,13 @@ _LONGEST_PAUSE = 10
 
 def call(url: str, body: bytes | None = None, token: str | None = None, timeout: float = 15) -> tuple[int, Any]:
     """The status and the JSON body. POST if there is a body. Raises StartError if no somgate answers."""
+    headers = ({} if body is None else FORM) | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
-        request = Request(url, body, {"Authorization": f"Bearer {token}"} if token else {})
-        opener = build_opener(ProxyHandler({} if urlsplit(url).hostname == LOOPBACK else None))
-        try:
-            response = opener.open(request, timeout=timeout)
-        except HTTPError as error:
-            response = error
-        with response:
-            return response.status, json.load(response)
-    except (OSError, ValueError, HTTPException) as error:
-        raise StartError(f"No somgate answered at {url}: {getattr(error, 'reason', error)}") from None
+        with httpx.Client(**http_options(url, system_trust()), follow_redirects=True, timeout=timeout) as http:
+            response = http.request("GET" if body is None else "POST", url, content=body, headers=headers)
+        return response.status_code, json.loads(response.content)
+    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
+        raise StartError(f"No somgate answered at {url}: {error}") from None
 
 
 class Client:

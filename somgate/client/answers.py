@@ -1,0 +1,123 @@
+"""What the bus answers with. Members that a newer bus adds are ignored."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from somgate.client.exact_json import Json
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """A violation, or a note on an accepted message."""
+
+    source: str
+    rule: str
+    message: str
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The HTTP status and the body of the answer to one message, or of any refusal."""
+
+    status: int
+    body: Json
+
+    @property
+    def accepted(self) -> bool:
+        """Now, or earlier."""
+        return self.status in (200, 202)
+
+    @property
+    def duplicate(self) -> bool:
+        return self.status == 200
+
+    @property
+    def retryable(self) -> bool:
+        return self.status == 429 or self.status >= 500
+
+    @property
+    def violations(self) -> list[Finding]:
+        return msgspec.convert(self.body.get("violations", []), list[Finding])
+
+    @property
+    def notes(self) -> list[Finding]:
+        return msgspec.convert(self.body.get("tolerated", []), list[Finding])
+
+    @property
+    def rule(self) -> str | None:
+        """That of the first violation, which is the one to act on."""
+        return next((found.rule for found in self.violations), None)
+
+    def __str__(self) -> str:
+        if self.accepted:
+            return f"{self.status} {'duplicate' if self.duplicate else 'accepted'} {self.body.get('message_id')}"
+        cause = self.body.get("message") or self.body.get("error_description")
+        return f"{self.status} {self.rule or self.body.get('error', 'refused')}: {cause}"
+
+
+class StoryState(msgspec.Struct, frozen=True):
+    """What a story's next snapshot is compared with."""
+
+    story_id: str
+    sequence_number: int
+    updated_at: str
+    story_type: str
+    correlation_id: str
+    members: list[str]
+    assets: dict[str, str]
+    writer: str
+    owner: str
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True):
+    """One receive of an accepted message."""
+
+    receipt_handle: str
+    message_type: str
+    receive_count: int
+    envelope: Json
+    enqueued_at: datetime
+    producer_id: str
+    story_id: str | None = None
+    tolerated: list[Finding] = []
+
+    @property
+    def message_id(self) -> str:
+        return str(self.envelope["message_id"])
+
+    @property
+    def payload(self) -> Json:
+        payload: Json = self.envelope["payload"]
+        return payload
+
+
+class DeadLetter(Message, frozen=True, kw_only=True):
+    id: str
+    receipt_handle: str = ""
+
+
+class Failure(msgspec.Struct, frozen=True):
+    """It has the `receipt_handle` or the dead letter's `id`, whichever was given."""
+
+    rule: str
+    message: str
+    receipt_handle: str | None = None
+    id: str | None = None
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """Of a call with many receipt handles or dead letters' ids."""
+
+    ok: list[str]
+    failed: list[Failure]
+
+
+class QueueStatus(msgspec.Struct, frozen=True):
+    waiting: int
+    in_flight: int
+    dead: int
+    expired: int
+    oldest_waiting_at: datetime | None
+    last_pull_at: datetime | None

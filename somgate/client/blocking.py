@@ -1,0 +1,140 @@
+"""The client that blocks."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from somgate.client import consuming, publishing, queues, session, stories
+from somgate.client.errors import ClientError
+from somgate.client.session import Session
+from somgate.client.steps import Alongside, Call, Listing, NotAwaitedError, Request, Sleep, Step, Steps
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _method(operation: Callable[Concatenate[Session, P], Steps[T]]) -> Callable[Concatenate["BusClient", P], T]:
+    @wraps(operation)
+    def method(client: "BusClient", /, *arguments: P.args, **options: P.kwargs) -> T:
+        return client._run(operation(client, *arguments, **options), threading.Event())
+
+    return method
+
+
+def _iterator(
+    operation: Callable[Concatenate[Session, P], Listing[T]],
+) -> Callable[Concatenate["BusClient", P], Iterator[T]]:
+    @wraps(operation)
+    def method(client: "BusClient", /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
+        listing, cursor = operation(client, *arguments, **options), None
+        while True:
+            items, cursor = client._run(listing.page(cursor), threading.Event())
+            yield from items
+            if cursor is None:
+                return
+
+    return method
+
+
+class _Ended(BaseException):
+    """Ends the side of an `Alongside`."""
+
+
+class BusClient(Session):
+    """Threads may share one. Use it in a `with` block, or close it."""
+
+    token = _method(session.current_token)
+    request = _method(session.request)
+    download = _method(session.download)
+
+    publish = _method(publishing.publish)
+    publish_bulk = _method(publishing.publish_bulk)
+    validate = _method(publishing.validate)
+
+    story = _method(stories.story)
+    snapshot = _method(stories.snapshot)
+    snapshots = _iterator(stories.snapshots)
+    change_story = _method(stories.change_story)
+    hand_off = _method(stories.hand_off)
+    reset_story = _method(stories.reset_story)
+
+    consume = _method(consuming.consume)
+    pull = _method(queues.pull)
+    ack = _method(queues.ack)
+    nack = _method(queues.nack)
+    extend = _method(queues.extend)
+    queue_status = _method(queues.queue_status)
+    dead_letters = _iterator(queues.dead_letters)
+    redrive = _method(queues.redrive)
+    discard = _method(queues.discard)
+    seek = _method(queues.seek)
+
+    @cached_property
+    def _http(self) -> httpx.Client:
+        return httpx.Client(**self._http_options)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, steps: Steps[T], ended: threading.Event) -> T:
+        resume: Callable[[Any], Step] = steps.send
+        result: Any = None
+        while True:
+            try:
+                step = resume(result)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            try:
+                resume, result = steps.send, self._do(step, ended)
+            except BaseException as error:
+                resume, result = steps.throw, error
+
+    def _do(self, step: Step, ended: threading.Event) -> Any:
+        match step:
+            case Request():
+                return self._exchange(step)
+            case Sleep(seconds):
+                if ended.wait(seconds):
+                    raise _Ended
+            case Call(function, arguments):
+                if inspect.iscoroutine(result := function(*arguments)):
+                    result.close()
+                    raise NotAwaitedError("An async function needs AsyncBusClient.")
+                return result
+            case Alongside(main, side):
+                over = threading.Event()
+                with ThreadPoolExecutor(1, "somgate-client") as thread:
+                    beside = thread.submit(self._run, side, over)
+                    try:
+                        self._run(main, ended)
+                    finally:
+                        over.set()
+                with suppress(_Ended):
+                    beside.result()
+        return None
+
+    def _exchange(self, request: Request) -> httpx.Response:
+        with self._http.stream(
+            request.method, request.url, content=request.body, headers=request.headers, timeout=request.timeout
+        ) as response:
+            if not (request.sink and response.is_success):
+                response.read()
+                return response
+            try:
+                for part in response.iter_bytes():
+                    request.sink(part)
+            except httpx.RequestError as error:
+                raise ClientError(f"No full answer came from {self.url}: {error!r}") from error
+            return response

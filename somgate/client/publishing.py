@@ -1,0 +1,112 @@
+"""Publishing messages, singly and in bulk."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from somgate.client import exact_json
+from somgate.client.answers import Verdict
+from somgate.client.errors import BulkError, ClientError, RefusedError
+from somgate.client.exact_json import Json
+from somgate.client.session import Patience, Session, checked, send, verdict_of
+from somgate.client.steps import Steps
+
+# Well within the route's limits, so that a request is soon answered, and cheap to send again.
+BULK_EVENTS = 1000
+BULK_BYTES = 8_000_000
+_BULK_EXTRA_SECONDS = 45
+_BOM = b"\xef\xbb\xbf"
+
+Sendable = Json | bytes | str
+_Event = tuple[int, bytes]  # its place among the caller's messages, and its bytes
+
+
+def publish(session: Session, message: Sendable, *, check: bool = True) -> Steps[Verdict]:
+    """Send an envelope, or its JSON text as it is. A refusal raises RefusedError, unless `check` is false."""
+    verdict = verdict_of((yield from send(session, "POST", "messages", _bytes_of(message))))
+    if check and not verdict.accepted:
+        raise RefusedError(verdict)
+    return verdict
+
+
+def validate(session: Session, message: Sendable) -> Steps[Verdict]:
+    """The verdict that a publish would get now. Nothing is published, and a refusal is returned."""
+    return verdict_of((yield from send(session, "POST", "validate", _bytes_of(message))))
+
+
+def publish_bulk(session: Session, messages: Iterable[Sendable], *, check: bool = True) -> Steps[list[Verdict]]:
+    """Send any number of messages, each story's in the order given, and return their verdicts in that order.
+
+    Raises BulkError if any is left unsettled, or, unless `check` is false, if any is refused.
+    """
+    if isinstance(messages, dict | bytes | str):
+        raise TypeError("publish_bulk takes a list of messages. For one, use publish.")
+    bodies = [_bytes_of(message).removeprefix(_BOM) for message in messages]
+    verdicts: list[Verdict | None] = [None] * len(bodies)
+    try:
+        for events in _requests(bodies):  # each is settled before the next is sent, so that nothing overtakes
+            yield from _settle(session, events, verdicts)
+    except ClientError as error:
+        raise BulkError(verdicts, error) from error
+    settled = [verdict for verdict in verdicts if verdict]
+    if check and (refused := next((verdict for verdict in settled if not verdict.accepted), None)):
+        raise BulkError(verdicts, f"The first refusal: {refused}")
+    return settled
+
+
+def _settle(session: Session, events: list[_Event], verdicts: list[Verdict | None]) -> Steps[None]:
+    """The bus fails a story's later events along with one that must be retried, so resending keeps their order."""
+    patience = Patience(session.patience)
+    while len(events) > 1:
+        body = b'{"events":[%b]}' % b",".join(event for _, event in events)
+        response = yield from send(
+            session, "POST", "messages/bulk", body, extra_time=_BULK_EXTRA_SECONDS, patience=patience
+        )
+        again = []
+        for event, item in zip(events, checked(response)["events"], strict=True):
+            del item["status"]
+            if (verdict := Verdict(item["status_code"], item)).retryable:
+                again.append((event, verdict))
+            else:
+                verdicts[event[0]] = verdict
+        if not again:
+            return
+        if len(again) < len(events):
+            patience = Patience(session.patience)
+        events, slowest = [event for event, _ in again], max((verdict for _, verdict in again), key=_retry_after)
+        yield from patience.pause(str(slowest), slowest, _retry_after(slowest))
+    [(place, body)] = events
+    verdicts[place] = verdict_of((yield from send(session, "POST", "messages", body, patience=patience)))
+
+
+def _retry_after(verdict: Verdict) -> float:
+    return float(verdict.body.get("retry_after") or 0)
+
+
+def _requests(bodies: list[bytes]) -> Iterator[list[_Event]]:
+    """A message that is not one JSON text goes alone, because it would spoil a whole request."""
+    events: list[_Event] = []
+    size = 0
+    for place, body in enumerate(bodies):
+        room = len(body) if _is_json(body) else BULK_BYTES + 1
+        if events and (size + room > BULK_BYTES or len(events) == BULK_EVENTS):
+            yield events
+            events, size = [], 0
+        events.append((place, body))
+        size += room
+    if events:
+        yield events
+
+
+def _is_json(body: bytes) -> bool:
+    try:
+        msgspec.json.decode(body.decode(), type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _bytes_of(message: Sendable) -> bytes:
+    if isinstance(message, str):
+        return message.encode()
+    return message if isinstance(message, bytes) else exact_json.encode(message)

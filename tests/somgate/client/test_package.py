@@ -1,0 +1,64 @@
+import subprocess
+import sys
+from decimal import Decimal
+
+import pytest
+
+from somgate.client import AsyncBusClient, BusClient, Client, ClientError, call, exact_json
+from somgate.processes import StartError, free_port
+from tests.messages import encode, rules, snapshot
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("somgate.client", {"faust", "mode", "aiokafka", "confluent_kafka", "rocksdict", "aiohttp", "pydantic"}),
+        ("somgate.cli", {"httpx", "faust", "confluent_kafka"}),
+    ],
+)
+def test_an_import_loads_nothing_heavy(module, unwanted):
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
+    assert module in loaded.split()
+    assert unwanted.isdisjoint(loaded.split())
+
+
+def test_both_clients_run_the_same_operations():
+    def operations(kind):
+        return {name: each.__wrapped__ for name, each in vars(kind).items() if hasattr(each, "__wrapped__")}
+
+    assert "consume" in operations(BusClient)
+    assert operations(BusClient) == operations(AsyncBusClient)
+
+
+def test_numbers_keep_their_values_and_are_floats_where_that_loses_nothing():
+    numbers = exact_json.decode(b"[0.9, 0.1000000000000000055, 1e400, 123456789012345678901234567890]")
+    assert numbers == [0.9, Decimal("0.1000000000000000055"), Decimal("1e400"), 123456789012345678901234567890]
+    assert exact_json.decode(exact_json.encode(numbers)) == numbers
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(("som.example.org", "id", "secret"), "must look like"), (("http://127.0.0.1", "id"), "Give either")],
+)
+def test_a_wrong_start_is_explained(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        BusClient(*arguments)
+
+
+def test_a_missing_connection_file_is_explained(tmp_path):
+    with pytest.raises(ClientError, match="Start `somgate up`"):
+        BusClient.from_file(tmp_path / "connection.json")
+
+
+def test_the_minimal_client_returns_statuses_and_raises_start_error(bus, regular, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
+    client, body = Client(f"{bus.url}/", regular.client_id, regular.secret), encode(snapshot())
+    assert client.publish(body, f"/v1/tenants/{regular.workspace}/validate")[1]["dry_run"]
+    assert [client.publish(body)[0] for _ in range(2)] == [202, 200]
+    status, verdict = call(f"{client.url}/v1/jwt/messages", b"", client.token())
+    assert (status, rules(verdict), call(f"{bus.url}/readyz")[0]) == (400, ["message.not_json"], 200)
+    with pytest.raises(StartError, match="No token was issued"):
+        Client(bus.url, regular.client_id, "wrong").token()
+    for url in (f"http://127.0.0.1:{free_port()}", "nowhere", "http://[", f"{bus.url}/metrics"):
+        with pytest.raises(StartError, match="No somgate answered"):
+            call(url)
