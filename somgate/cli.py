@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from schemas import PackError
-from somgate.commands import audit, check, explain, manage, publish, recovery, roles, tail, up
+from somgate.commands import audit, check, explain, manage, publish, queue, recovery, roles, tail, up
 from somgate.commands.doctor.command import doctor
 from somgate.display import printable
 from somgate.processes import StartError
@@ -27,6 +27,7 @@ app.add_typer(recovery.registry, name="registry")
 app.command()(doctor)
 app.add_typer(manage.workspace, name="workspace")
 app.add_typer(manage.connection, name="connection")
+app.add_typer(queue.queue, name="queue")
 
 
 def _print_version(wanted: bool) -> None:

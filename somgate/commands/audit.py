@@ -6,19 +6,18 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from somgate.commands.target import DataDir, fail, local_bus
+from somgate.commands.target import DataDir, fail, instant, local_bus, open_client
 from somgate.display import describe, printable
 
 if TYPE_CHECKING:
     from somgate.commands.audit_client import AuditClient
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _LINES = 50
 _OVERLAP = timedelta(seconds=30)  # a refusal can reach the index after a later one
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -60,7 +59,8 @@ def audit(
     from somgate.commands.audit_client import AuditClient
 
     given = {"rule": rule, "source": source, "producer": producer, "story_id": story}
-    given |= {"since": _instant(since, "--since"), "until": _instant(until, "--until")}
+    times = {"since": since, "until": until}
+    given |= {name: instant(text, f"--{name}") for name, text in times.items() if text is not None}
     filters = {name: value for name, value in given.items() if value is not None}
     if sum(map(bool, (follow, export, chart, show, actions))) > 1:
         fail("Choose one of --follow, --export, --chart, --show and --actions.")
@@ -72,12 +72,16 @@ def audit(
         workspace = workspace or bus["workspace"]
     if not (admin_token or (client_id and client_secret)):
         fail("--url needs --admin-token, or --client-id and --client-secret.")
-    client = AuditClient(url, admin_token, client_id, client_secret)
+    credentials = (client_id, client_secret) if client_id and client_secret else ()
     if actions and not no_workspace:
         print("Lost records and other events of the whole bus are listed with --no-workspace.", file=sys.stderr)
-    client.enter(None if no_workspace else workspace or client.own_workspace())
 
-    with suppress(KeyboardInterrupt):
+    with (
+        open_client(url, *credentials, token=None if credentials else admin_token) as bus_client,
+        suppress(KeyboardInterrupt),
+    ):
+        client = AuditClient(bus_client)
+        client.enter(None if no_workspace else workspace or client.own_workspace())
         if export:
             client.download("refusals/export", filters | {"format": export}, sys.stdout.buffer)
         elif show:
@@ -92,18 +96,6 @@ def audit(
                 print("Nothing matches.", file=sys.stderr)
             for item in _followed(client, filters, latest) if follow else reversed(latest):
                 print(json.dumps(item) if as_json else _line(item), flush=True)
-
-
-def _instant(text: str | None, option: str) -> str | None:
-    if text is None:
-        return None
-    try:
-        if age := re.fullmatch(r"(\d+)([smhd])", text):
-            return (datetime.now(UTC) - timedelta(seconds=int(age[1]) * _UNITS[age[2]])).isoformat()
-        instant = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        fail(f"{option} takes an instant like 2026-03-14T09:30Z or an age like 15m, not '{printable(text)}'.")
-    return instant.replace(tzinfo=instant.tzinfo or UTC).isoformat()
 
 
 def _followed(client: "AuditClient", filters: dict[str, str], latest: list[Any]) -> Iterator[Any]:

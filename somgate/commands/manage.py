@@ -1,6 +1,5 @@
 """`somgate workspace …` and `somgate connection …`. They write to Kafka, and need no ingress."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from somgate.commands.entries import show, show_all
+from somgate.commands.queue import starting_place
 from somgate.commands.target import AsJson, DataDir, KafkaOption, command_user, fail, open_registry
-from somgate.display import printable
 
 if TYPE_CHECKING:
     from streams.registry.editor import RegistryEditor
@@ -22,11 +22,22 @@ Ownership = Annotated[
     Literal["warn", "refuse"] | None, typer.Option(help="For a snapshot from another than the owner.")
 ]
 UnknownTypes = Annotated[Literal["allow", "refuse"] | None, typer.Option(help="For a type with no schema.")]
+KilledStories = Annotated[
+    Literal["warn", "refuse"] | None, typer.Option(help="For a link that is committed or cleared after a kill.")
+]
+KeepSnapshots = Annotated[bool | None, typer.Option(help="Keep each story's latest snapshot. Off removes them.")]
+OwnTopics = Annotated[bool | None, typer.Option(help="Copy its accepted and refused records to topics of its own.")]
+ReadSnapshots = Annotated[bool | None, typer.Option(help="Let a producer read the stories' latest snapshots.")]
+MaxReceives = Annotated[
+    str | None, typer.Option(metavar="N", help="A consumer's receives before a message is a dead letter, or 'none'.")
+]
 SystemIds = Annotated[
-    list[str] | None, typer.Option("--system-id", metavar="ID", help="A system it may speak for, or *. Repeatable.")
+    list[str] | None,
+    typer.Option("--system-id", metavar="ID", help="A system it may speak for or receives from, or *. Repeatable."),
 ]
 Types = Annotated[
-    list[str] | None, typer.Option("--type", metavar="TYPE", help="A type it may send, prefix.* or *. Repeatable.")
+    list[str] | None,
+    typer.Option("--type", metavar="TYPE", help="A type it may send or receives, prefix.* or *. Repeatable."),
 ]
 Quota = Annotated[
     str | None, typer.Option("--daily-quota", metavar="N", help="Accepted messages per UTC day, or 'none'.")
@@ -44,41 +55,15 @@ def _changes(data_dir: Path | None, kafka: str | None) -> Iterator["RegistryEdit
         yield RegistryEditor(registry, command_user())
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, dict | list):
-        value = ", ".join(value.values() if isinstance(value, dict) else value)
-    return "-" if value in (None, "") else printable(str(value))
-
-
-def _show(entry: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(entry))
-        return
-    for name, value in entry.items():
-        print(f"{name:<15}{_text(value)}")
-    if entry.get("client_secret") or entry.get("challenge"):
-        print("\nThe last value is shown only now.")
-
-
-def _show_all(entries: list[dict[str, Any]], columns: list[str], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(entries))
-        return
-    rows = [[name.upper() for name in columns], *([_text(entry[name]) for name in columns] for entry in entries)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _limits(daily_quota: str | None, rate_limit: str | None) -> dict[str, Any]:
+def _limits(daily_quota: str | None, rate_limit: str | None, max_receives: str | None) -> dict[str, Any]:
     limits: dict[str, Any] = {}
-    for name, text in _given(daily_quota=daily_quota, rate_limit=rate_limit).items():
+    for name, text in _given(daily_quota=daily_quota, rate_limit=rate_limit, max_receives=max_receives).items():
         try:
-            limits[name] = None if text.lower() == "none" else int(text) if name == "daily_quota" else float(text)
+            limits[name] = None if text.lower() == "none" else float(text) if name == "rate_limit" else int(text)
         except ValueError:
             fail(f"--{name.replace('_', '-')} takes a number or 'none', not {text!r}.")
     return limits
@@ -89,14 +74,18 @@ def create_workspace(
     name: Annotated[str, typer.Argument(help="Letters, digits, - and _.")],
     ownership: Ownership = None,
     unknown_types: UnknownTypes = None,
+    killed_stories: KilledStories = None,
+    keep_snapshots: KeepSnapshots = None,
+    own_topics: OwnTopics = None,
     data_dir: DataDir = None,
     kafka: KafkaOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Create a workspace. By default it warns about other writers, and allows unknown types."""
+    """Create a workspace. By default it warns rather than refuses, and keeps no snapshots."""
     with _changes(data_dir, kafka) as changes:
-        policy = _given(ownership=ownership, unknown_types=unknown_types)
-        _show(changes.create_workspace(name, **policy).public(), as_json)
+        policy = _given(ownership=ownership, unknown_types=unknown_types, killed_stories=killed_stories)
+        policy |= _given(keep_snapshots=keep_snapshots, own_topics=own_topics)
+        show(changes.create_workspace(name, **policy).public(), as_json)
 
 
 @workspace.command("update")
@@ -104,22 +93,28 @@ def update_workspace(
     name: str,
     ownership: Ownership = None,
     unknown_types: UnknownTypes = None,
+    killed_stories: KilledStories = None,
+    keep_snapshots: KeepSnapshots = None,
+    own_topics: OwnTopics = None,
     data_dir: DataDir = None,
     kafka: KafkaOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Change a workspace's policy."""
     with _changes(data_dir, kafka) as changes:
-        policy = _given(ownership=ownership, unknown_types=unknown_types)
-        _show(changes.update_workspace(name, **policy).public(), as_json)
+        policy = _given(ownership=ownership, unknown_types=unknown_types, killed_stories=killed_stories)
+        policy |= _given(keep_snapshots=keep_snapshots, own_topics=own_topics)
+        show(changes.update_workspace(name, **policy).public(), as_json)
 
 
 @workspace.command("list")
 def list_workspaces(data_dir: DataDir = None, kafka: KafkaOption = None, as_json: AsJson = False) -> None:
     """List the workspaces."""
+    from streams.registry.model import POLICY
+
     with _changes(data_dir, kafka) as changes:
         entries = [entry.public() for _, entry in sorted(changes.registry.workspaces.items())]
-    _show_all(entries, ["name", "ownership", "unknown_types", "created_at"], as_json)
+    show_all(entries, ["name", *POLICY, "created_at"], as_json)
 
 
 @connection.command("create")
@@ -128,9 +123,14 @@ def create_connection(
     name: Annotated[str, typer.Argument(help="For people.")],
     system_ids: SystemIds = None,
     message_types: Types = None,
-    role: Literal["producer", "auditor", "admin"] = "producer",
+    role: Literal["producer", "consumer", "auditor", "admin"] = "producer",
     daily_quota: Quota = None,
     rate_limit: Rate = None,
+    read_snapshots: ReadSnapshots = None,
+    max_receives: MaxReceives = None,
+    start: Annotated[
+        str | None, typer.Option(help="Where a consumer's queue begins: now, snapshots, an instant or an age like 2h.")
+    ] = None,
     issuer: Annotated[str | None, typer.Option(help="Bind it to this OIDC issuer, instead of a secret.")] = None,
     audience: Annotated[str | None, typer.Option(help="With --issuer: the token's aud, or else its client_id.")] = None,
     subject: Annotated[str | None, typer.Option(help="With --issuer: the token's sub.")] = None,
@@ -139,7 +139,7 @@ def create_connection(
     kafka: KafkaOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Create a connection, and show its secret once. It may send every type unless --type is given."""
+    """Create a connection, and show its secret once. It sends or receives every type unless --type is given."""
     principal = _given(issuer=issuer, audience=audience, subject=subject)
     if len(principal) not in (0, 3):
         fail("--issuer, --audience and --subject go together.")
@@ -148,10 +148,13 @@ def create_connection(
     if role == "producer" and not system_ids:
         fail("A producer needs at least one --system-id. Use '*' for any.")
     values = _given(name=name, role=role, system_ids=system_ids, message_types=message_types)
-    values |= _given(principal=principal or None, jwks_uri=jwks_uri)
+    values |= _given(principal=principal or None, jwks_uri=jwks_uri, read_snapshots=read_snapshots)
+    values |= {} if start is None else {"start": starting_place(start, "--start")}
     with _changes(data_dir, kafka) as changes:
-        created, secret = changes.create_connection(workspace, **values, **_limits(daily_quota, rate_limit))
-    _show(created.public() | _given(client_secret=secret), as_json)
+        created, secret = changes.create_connection(
+            workspace, **values, **_limits(daily_quota, rate_limit, max_receives)
+        )
+    show(created.public() | _given(client_secret=secret), as_json)
 
 
 @connection.command("update")
@@ -162,14 +165,17 @@ def update_connection(
     message_types: Types = None,
     daily_quota: Quota = None,
     rate_limit: Rate = None,
+    read_snapshots: ReadSnapshots = None,
+    max_receives: MaxReceives = None,
     data_dir: DataDir = None,
     kafka: KafkaOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Change a connection's grants or limits. A list that is given replaces the old one."""
-    values = _given(name=name, system_ids=system_ids, message_types=message_types) | _limits(daily_quota, rate_limit)
+    values = _given(name=name, system_ids=system_ids, message_types=message_types, read_snapshots=read_snapshots)
+    values |= _limits(daily_quota, rate_limit, max_receives)
     with _changes(data_dir, kafka) as changes:
-        _show(changes.update_connection(client_id, **values).public(), as_json)
+        show(changes.update_connection(client_id, **values).public(), as_json)
 
 
 @connection.command("list")
@@ -184,7 +190,7 @@ def list_connections(
         if workspace is not None and workspace not in changes.registry.workspaces:
             fail(f"There is no workspace {workspace!r}.", 1)
         entries = [entry.public() for entry in changes.registry.live_connections(workspace)]
-    _show_all(entries, ["client_id", "workspace", "name", "role", "status", "system_ids", "message_types"], as_json)
+    show_all(entries, ["client_id", "workspace", "name", "role", "status", "system_ids", "message_types"], as_json)
 
 
 @connection.command()
@@ -192,7 +198,7 @@ def rotate(client_id: ClientId, data_dir: DataDir = None, kafka: KafkaOption = N
     """Give a connection a new secret. The old one and its tokens stop at once."""
     with _changes(data_dir, kafka) as changes:
         rotated, secret = changes.rotate(client_id)
-    _show(rotated.public() | {"client_secret": secret}, as_json)
+    show(rotated.public() | {"client_secret": secret}, as_json)
 
 
 @connection.command()
@@ -202,7 +208,7 @@ def challenge(
     """Make the one-time code with which an outside identity proves itself. It lasts an hour."""
     with _changes(data_dir, kafka) as changes:
         challenged, code = changes.challenge(client_id)
-    _show(challenged.public() | {"challenge": code}, as_json)
+    show(challenged.public() | {"challenge": code}, as_json)
 
 
 def _add_status_command(verb: str, summary: str) -> None:
@@ -211,9 +217,11 @@ def _add_status_command(verb: str, summary: str) -> None:
         client_id: ClientId, data_dir: DataDir = None, kafka: KafkaOption = None, as_json: AsJson = False
     ) -> None:
         with _changes(data_dir, kafka) as changes:
-            _show(getattr(changes, verb)(client_id).public(), as_json)
+            show(getattr(changes, verb)(client_id).public(), as_json)
 
 
-_add_status_command("suspend", "Refuse a connection's messages until it is resumed.")
+_add_status_command(
+    "suspend", "Refuse a connection's requests until it is resumed. A consumer's queue goes on filling."
+)
 _add_status_command("resume", "End a suspension.")
 _add_status_command("delete", "End a connection for good.")

@@ -7,7 +7,7 @@ import typer
 
 from somgate.commands.file_verdicts import report
 from somgate.commands.message_files import FILES_HELP, FileMessage, files_in, read_messages
-from somgate.commands.target import AsJson, DataDir, fail, local_bus
+from somgate.commands.target import AsJson, DataDir, fail, local_bus, open_client
 from somgate.display import printable
 
 _LONGEST = 8_000_000  # the highest size limit that a bus can have
@@ -23,9 +23,7 @@ def publish(
     as_json: AsJson = False,
 ) -> None:
     """Publish messages in order, and print each verdict. Exits 1 if any is refused."""
-    import jwt
-
-    from somgate.client import Client
+    from somgate.client import UnavailableError
 
     try:
         files = files_in(files)
@@ -36,18 +34,23 @@ def publish(
         url, client_id, client_secret = bus["url"], client_id or bus["client_id"], client_secret or bus["client_secret"]
     if not (url and client_id and client_secret):
         fail("--url needs --client-id and --client-secret.")
-    client = Client(url, client_id, client_secret)
-    workspace = jwt.decode(client.token(), options={"verify_signature": False})["tenant"]
-    path = f"/v1/tenants/{workspace}/{'validate' if dry_run else 'messages'}"
 
     any_refused = False
-    for message in _messages(files):
-        status, verdict = client.publish(message.raw[: _LONGEST + 1], path)
-        any_refused |= status >= 400
-        print(report(message, verdict, status, as_json, "dry run: " if dry_run else ""), flush=True)
-        if status == 429 or status >= 500:  # a later snapshot would overtake this one, and so shut it out
-            place = f"{printable(message.file)}:{message.line}"
-            fail(f"Stopped at {place}. Run this again later: what was accepted will not be doubled.", 1)
+    with open_client(url, client_id, client_secret) as client:
+        client.token()
+        for message in _messages(files):
+            body = message.raw[: _LONGEST + 1]
+            try:
+                verdict = client.validate(body) if dry_run else client.publish(body, check=False)
+            except UnavailableError as error:
+                if error.verdict is None:
+                    raise
+                verdict = error.verdict
+            any_refused |= not verdict.accepted
+            print(report(message, verdict.body, verdict.status, as_json, "dry run: " if dry_run else ""), flush=True)
+            if verdict.retryable:  # a later snapshot would overtake this one, and so shut it out
+                place = f"{printable(message.file)}:{message.line}"
+                fail(f"Stopped at {place}. Run this again later: what was accepted will not be doubled.", 1)
     raise typer.Exit(int(any_refused))
 
 

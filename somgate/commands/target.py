@@ -2,23 +2,30 @@
 
 import json
 import os
+import re
 import socket
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from somgate.display import printable
 from somgate.local import CONNECTION_FILE
+from somgate.processes import StartError
 
 if TYPE_CHECKING:
+    from somgate.client import BusClient
     from streams.registry.view import Registry
     from streams.settings import KafkaSettings
 
 DEFAULT_DATA_DIR = Path(".somgate")
 WRONG_CALL = 2
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_PATIENCE = 30  # for a bus that answers, and asks for a retry
 
 DataDir = Annotated[
     Path | None, typer.Option("--data-dir", help="The folder of a running `somgate up`.", show_default=".somgate")
@@ -32,6 +39,17 @@ def fail(message: str, code: int = WRONG_CALL) -> NoReturn:
     raise typer.Exit(code)
 
 
+def instant(text: str, option: str, also: str = "") -> str:
+    """An instant or an age, in RFC 3339. `also` names what else the option takes."""
+    try:
+        if age := re.fullmatch(r"(\d+)([smhd])", text):
+            return (datetime.now(UTC) - timedelta(seconds=int(age[1]) * _UNITS[age[2]])).isoformat()
+        given = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        fail(f"{option} takes {also}an instant like 2026-03-14T09:30Z or an age like 15m, not '{printable(text)}'.")
+    return given.replace(tzinfo=given.tzinfo or UTC).isoformat()
+
+
 def local_bus(data_dir: Path | None, otherwise: str) -> dict[str, Any]:
     path = (data_dir or DEFAULT_DATA_DIR) / CONNECTION_FILE
     try:
@@ -39,6 +57,22 @@ def local_bus(data_dir: Path | None, otherwise: str) -> dict[str, Any]:
     except (OSError, ValueError):
         fail(f"No bus is running in {path.parent}. Start `somgate up`, name its --data-dir, or {otherwise}.")
     return connection
+
+
+@contextmanager
+def open_client(url: str, *credentials: str | None, **options: Any) -> Iterator["BusClient"]:
+    """Turns the client's errors into StartError. It does not wait for a bus that is not there."""
+    from somgate.client import BusClient, ClientError
+
+    try:
+        client = BusClient(url, *credentials, patience=_PATIENCE, wait_for_bus=False, **options)
+    except ValueError as error:
+        fail(printable(str(error)))
+    try:
+        with client:
+            yield client
+    except (ClientError, ValueError) as error:
+        raise StartError(printable(str(error))) from None
 
 
 def kafka_settings(data_dir: Path | None, kafka: str | None) -> "KafkaSettings":

@@ -1,4 +1,4 @@
-"""Reads the accepted and refused topics, for people."""
+"""Reads the public topics, for people."""
 
 import heapq
 import json
@@ -13,8 +13,10 @@ from streams import kafka
 from streams.gateway.stages import labels_of
 from streams.kafka import KafkaError, TopicPartition
 from streams.settings import KafkaSettings, SetupError
+from streams.topic_specs import Topics
 
 _PATIENCE = 5
+_OWN_RECORDS = ("refused", "receipts")  # the others hold producers' messages
 _TELLING = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 
@@ -24,10 +26,14 @@ def read(
     """Committed records: all past ones or the `last` of them, then new ones if `follow`. Raises SetupError."""
 
     def wanted(record: Any) -> bool:
-        return workspace is None or _workspace_of(name, record) == workspace
+        return workspace is None or _about(name, record)["workspace"] == workspace
 
     topic = settings.topic_prefix + name
     spans = _spans(settings, topic)
+    if not spans:
+        maker = "" if name in Topics._fields else " The delivery role makes it"
+        maker += maker and (", for a workspace with own_topics." if "." in name else ".")
+        raise SetupError(f"There is no topic {topic} at {settings.kafka}, or it may not be read.{maker}")
     with closing(
         kafka.reader(settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 100}, skip_damage=True)
     ) as consumer:
@@ -54,8 +60,6 @@ def _spans(settings: KafkaSettings, topic: str) -> dict[int, range]:
         admin.poll(0)
         cause = next((each for each in heard if each.code() in _TELLING), error.args[0])
         raise SetupError(f"Cannot read {topic} at {settings.kafka}: {cause.str()}") from None
-    if not partitions:
-        raise SetupError(f"There is no topic {topic} at {settings.kafka}, or it may not be read.")
     return {partition: range(starts[partition], ends[partition]) for partition in partitions}
 
 
@@ -96,32 +100,37 @@ def _latest(consumer: Any, topic: str, spans: dict[int, range], count: int, want
 
 
 def as_json(name: str, record: Any) -> str:
-    """One line. An accepted message is spliced in as it is, so that its numbers stay exact."""
+    """One line. A producer's message is spliced in as it is, so that its numbers stay exact."""
     place = {"partition": record.partition(), "offset": record.offset()}
-    if name == "refused":
+    if name in _OWN_RECORDS:
         return json.dumps(json.loads(record.value()) | place)
-    one_line = record.value().decode().replace("\n", " ").replace("\r", " ")
-    return f'{json.dumps(_headers(record) | place)[:-1]}, "message": {one_line}}}'
+    one_line = (record.value() or b"null").decode().replace("\n", " ").replace("\r", " ")
+    return f'{json.dumps(_about(name, record) | place)[:-1]}, "message": {one_line}}}'
 
 
 def as_text(name: str, record: Any) -> str:
+    about = _about(name, record)
+    story_id = about.get("story_id")
     if name == "refused":
-        about = json.loads(record.value())
         what = f"{about['status']} {', '.join(dict.fromkeys(found['rule'] for found in about['violations']))}"
+    elif name == "receipts":
+        what = f"acked by {about['consumer']}"
+    elif record.value() is None:
+        what = "removed"
     else:
-        about = _headers(record) | {"story_id": labels_of(record.value()).story_id}
-        what = about["message_type"][:60]
+        what, story_id = about["message_type"][:60], story_id or labels_of(record.value()).story_id
         if what == "story.context":
             payload = json.loads(record.value())["payload"]
             what += f" #{payload['sequence_number']} {payload['story_type']}"
-    parts = (about["received_at"], about["workspace"], (about["story_id"] or "")[:60], what[:200], about["message_id"])
+    when = about.get("acked_at") or about.get("received_at")
+    parts = (when, about["workspace"], (story_id or "")[:60], what[:200], about.get("message_id"))
     return printable("  ".join(part or "-" for part in parts))
 
 
-def _workspace_of(name: str, record: Any) -> str | None:
-    about = json.loads(record.value()) if name == "refused" else _headers(record)
-    return about["workspace"]  # type: ignore[no-any-return]
-
-
-def _headers(record: Any) -> dict[str, Any]:
+def _about(name: str, record: Any) -> dict[str, Any]:
+    if name.partition(".")[0] in _OWN_RECORDS:
+        return dict(json.loads(record.value()))
+    if record.value() is None:  # a snapshot that is no longer kept
+        workspace, _, story_id = record.key().decode().partition("/")
+        return {"workspace": workspace, "story_id": story_id}
     return {name: json.loads(value) if name == "tolerated" else value.decode() for name, value in record.headers()}

@@ -13,7 +13,7 @@ from somgate.commands.doctor.cluster import DoctorSettings
 from somgate.processes import free_port
 from streams import kafka
 from streams.clock import now_ms
-from streams.topic_specs import Topics, alter_command
+from streams.topic_specs import DeliveryTopics, Topics, alter_command, create_command, delivery_specs
 from tests.harness import until
 from tests.messages import snapshot
 from tests.somgate.diagnosis import diagnose, doctor, having, obey
@@ -49,10 +49,11 @@ def test_before_the_topics_exist_it_makes_none_until_asked(kafka_address):
     findings = examined(settings)
     assert having("warning", findings) == {"topics"}
     assert having("not checked", findings) >= {"rights", "topic settings", "transaction", "offset rule", "clocks"}
-    assert having("ok", findings) >= {"release", "group", "session timeout", "transactional id"}
+    assert having("ok", findings) >= {"release", "group", "session timeout", "transactional id", "delivery topics"}
     assert kafka.admin(settings).list_topics(timeout=20).topics.keys().isdisjoint(Topics.of(settings))
     assert having("failed", diagnose(**values, replication=2)) == {"topics"}
-    obey(json.loads(doctor("--print-topics", "--json", **values, replication=1).stdout)[-1]["command"], kafka_address)
+    printed = json.loads(doctor("--print-topics", "--json", **values, replication=1).stdout)
+    obey([topic for topic in printed if not topic["delivery"]][-1]["command"], kafka_address)
     until(lambda: "topic settings" in having("ok", examined(settings)), "the replies topic alone")
     assert having("ok", diagnose("--create-topics", **values)) >= EVERY_CHECK - {"durability"}
 
@@ -60,7 +61,7 @@ def test_before_the_topics_exist_it_makes_none_until_asked(kafka_address):
 def test_a_bus_runs_on_the_printed_topics_with_a_short_session_timeout(kafka_address, new_bus):
     values = {"topic_prefix": f"t{secrets.token_hex(4)}.", "partitions": 2, "max_message_bytes": 500_000}
     _comment, *commands = doctor("--print-topics", kafka=kafka_address, replication=1, **values).stdout.splitlines()
-    assert len(commands) == len(Topics._fields)
+    assert len(commands) == len(Topics._fields) + len(DeliveryTopics._fields)
     for command in commands:
         obey(command, kafka_address)
     until(lambda: having("ok", diagnose(kafka=kafka_address, **values)) == EVERY_CHECK - {"durability"}, "the topics")
@@ -98,6 +99,17 @@ def test_each_wrong_topic_setting_comes_with_the_command_that_mends_it(new_bus):
     assert not having("failed", examined(bus.settings))
     admin.delete_topics([topics.accepted])[topics.accepted].result()
     until(lambda: "topics" in having("failed", examined(bus.settings)), "the lost topic to be named")
+
+
+def test_the_delivery_topics_are_checked_once_they_exist(new_bus):
+    bus = new_bus(partitions=1)
+    topics = DeliveryTopics.of(bus.settings)
+    spec = delivery_specs(topics, 1)[topics.stories]._replace(needed={"cleanup.policy": "delete"})
+    obey(create_command(bus.settings, topics.stories, spec, 1), bus.settings.kafka)
+    findings = until(lambda: having("failed", found := examined(bus.settings)) and found, "the wrong policy")
+    what = {finding["check"]: finding["what"] for finding in findings if finding["status"] != "ok"}
+    assert what["topic settings"] == f"{topics.stories} has cleanup.policy=delete, and needs compact."
+    assert what["delivery topics"] == f"The delivery role lacks {topics.queue_changelog}, {topics.receipts}."
 
 
 @pytest.mark.parametrize(("skew_seconds", "status"), [(30, "warning"), (-400, "failed")])

@@ -79,3 +79,29 @@ def test_a_wrong_change_is_explained(bus, arguments, status, said):
 def test_without_a_bus_the_ways_to_name_one_are_given(tmp_path):
     done = somgate("workspace", "list", cwd=tmp_path)
     assert (done.returncode, "SOMGATE_KAFKA" in done.stderr, "--data-dir" in done.stderr) == (2, True, True)
+
+
+def test_the_flags_of_consumers_and_snapshots_reach_the_registry(bus):
+    def run(*arguments):
+        variables = {f"SOMGATE_{name.upper()}": value for name, value in settings_of(bus).items()}
+        return CliRunner().invoke(app, [*arguments, "--json"], env=variables, catch_exceptions=False)
+
+    def shown(members, *arguments):
+        entry = json.loads(run(*arguments).stdout)
+        return [entry[member] for member in members.split()]
+
+    name, policy = f"w{secrets.token_hex(4)}", "killed_stories keep_snapshots own_topics"
+    flags = "--killed-stories", "refuse", "--keep-snapshots"
+    assert shown(policy, "workspace", "create", name, *flags) == ["refuse", True, False]
+    create = "connection", "create", name, "Playout"
+    flags = "--role", "consumer", "--start", "snapshots", "--max-receives", "3"
+    client_id, *members = shown("client_id role system_ids start max_receives", *create, *flags)
+    assert members == ["consumer", ["*"], "snapshots", 3]
+    assert shown("max_receives", "connection", "update", client_id, "--max-receives", "none") == [None]
+    assert shown("start", *create, "--role", "consumer", "--start", "2026-03-14 09:30") == ["2026-03-14T09:30:00+00:00"]
+    assert run(*create, "--role", "consumer", "--start", "soon").exit_code == 2
+    client_id, granted = shown("client_id read_snapshots", *create, "--system-id", "*", "--read-snapshots")
+    assert granted
+    assert shown("read_snapshots", "connection", "update", client_id, "--name", "Desk") == [True]
+    assert shown("read_snapshots", "connection", "update", client_id, "--no-read-snapshots") == [False]
+    assert shown(policy, "workspace", "update", name, "--no-keep-snapshots") == ["refuse", False, False]

@@ -8,6 +8,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from somgate.commands.doctor import topic_checks
 from somgate.commands.doctor.cluster import PATIENCE, Cluster, DoctorSettings, StoppedError
+from somgate.commands.doctor.delivery_check import delivery_topics
 from somgate.commands.doctor.group_trial import group
 from somgate.commands.doctor.record_check import record
 from somgate.commands.doctor.transaction_trial import transaction, transaction_timeout
@@ -47,6 +48,7 @@ CHECKS: list[tuple[Check, tuple[str, ...]]] = [
     (release, ("release",)),
     (topic_checks.rights, ("rights",)),
     (topic_checks.existence, ("topics",)),
+    (delivery_topics, ("delivery topics",)),
     (topic_checks.settings_needed, ("topic settings",)),
     (record, ("bus record",)),
     (topic_checks.durability, ("durability",)),

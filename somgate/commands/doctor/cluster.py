@@ -10,7 +10,7 @@ from streams.cluster_checks import TopicState, topic_states
 from streams.findings import Finding, Status
 from streams.kafka import KafkaError, KafkaException
 from streams.settings import DEFAULT_SESSION_SECONDS, KafkaSettings, SessionTimeout
-from streams.topic_specs import DEFAULT_PARTITIONS, Spec, Topics, specs
+from streams.topic_specs import DEFAULT_PARTITIONS, DeliveryTopics, Spec, Topics, delivery_specs, specs
 
 PATIENCE = 10
 _LOGIN_ADVICE = {
@@ -45,6 +45,7 @@ class Cluster:
         """Logs in. Raises StoppedError or SetupError."""
         self.settings = settings
         self.topics = Topics.of(settings)
+        self.delivery_topics = DeliveryTopics.of(settings)
         self._heard: list[KafkaError] = []
         self.admin = kafka.admin(settings, error_cb=self._heard.append).client
         self.metadata = self._log_in()
@@ -64,8 +65,9 @@ class Cluster:
 
     @property
     def present(self) -> dict[str, TopicMetadata]:
-        """The bus's topics that exist and that this user may see."""
-        return {name: self.metadata.topics[name] for name in self.topics if name in self.metadata.topics}
+        """The bus's topics that exist and that this user may see, with those of the delivery role."""
+        names = *self.topics, *self.delivery_topics
+        return {name: self.metadata.topics[name] for name in names if name in self.metadata.topics}
 
     @property
     def partitions(self) -> int:
@@ -76,7 +78,7 @@ class Cluster:
 
     @property
     def specs(self) -> dict[str, Spec]:
-        return specs(self.topics, self.partitions)
+        return specs(self.topics, self.partitions) | delivery_specs(self.delivery_topics, self.partitions)
 
     @cached_property
     def states(self) -> dict[str, TopicState]:

@@ -58,21 +58,27 @@ def _as_text(finding: Finding) -> str:
 
 
 def _print_topics(settings: "KafkaSettings", as_json: bool) -> None:
-    from streams.topic_specs import DEFAULT_PARTITIONS, USUAL_REPLICAS, Topics, create_command, specs
+    from streams import topic_specs
 
-    replicas = settings.replication or USUAL_REPLICAS
+    replicas = settings.replication or topic_specs.USUAL_REPLICAS
+    partitions = settings.partitions or topic_specs.DEFAULT_PARTITIONS
+    optional = topic_specs.delivery_specs(topic_specs.DeliveryTopics.of(settings), partitions)
     topics = [
         {
             "name": name,
             "partitions": spec.partitions,
             "replicas": replicas,
             "config": spec.config(settings, replicas),
-            "command": create_command(settings, name, spec, replicas),
+            "command": topic_specs.create_command(settings, name, spec, replicas),
+            "delivery": name in optional,
         }
-        for name, spec in specs(Topics.of(settings), settings.partitions or DEFAULT_PARTITIONS).items()
+        for name, spec in (topic_specs.specs(topic_specs.Topics.of(settings), partitions) | optional).items()
     ]
     if as_json:
         print(json.dumps(topics))
     else:
-        print("# SOMGATE_PARTITIONS, SOMGATE_REPLICATION and SOMGATE_MAX_MESSAGE_BYTES change these commands.")
+        print(
+            "# SOMGATE_PARTITIONS, SOMGATE_REPLICATION and SOMGATE_MAX_MESSAGE_BYTES change these commands. "
+            f"Only the delivery role needs the last {len(optional)}."
+        )
         print(*(topic["command"] for topic in topics), sep="\n")

@@ -11,7 +11,7 @@ from streams.findings import Finding, Status
 from streams.kafka import KafkaError
 from streams.topic_specs import USUAL_REPLICAS, acl_command, alter_command, create_command
 
-_RIGHTS = {AclOperation.READ: "Read", AclOperation.WRITE: "Write", AclOperation.DESCRIBE_CONFIGS: "DescribeConfigs"}
+RIGHTS = {AclOperation.READ: "Read", AclOperation.WRITE: "Write", AclOperation.DESCRIBE_CONFIGS: "DescribeConfigs"}
 _READ_BY_ALL = ("producer", "uncompressed", "gzip")
 
 
@@ -20,17 +20,17 @@ def rights(cluster: Cluster) -> Iterator[Finding]:
     # Kafka refuses a missing topic's settings for lack of a right before it says that there is no such topic.
     asked = [ConfigResource(ResourceType.TOPIC, name) for name in cluster.topics]
     for resource, answer in admin.describe_configs(asked, request_timeout=PATIENCE).items():
-        if _code(answer.exception()) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        if error_code(answer.exception()) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             lacking[resource.name] = {"DescribeConfigs"}
     described = admin.describe_topics(
         TopicCollection(list(cluster.topics)), include_authorized_operations=True, request_timeout=PATIENCE
     )
     for name, answer in described.items():
-        if (code := _code(answer.exception())) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        if (code := error_code(answer.exception())) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             lacking.setdefault(name, set()).update({"Read", "Write"})  # either would let it see the topic
         elif code == KafkaError.UNKNOWN_TOPIC_OR_PART or not (granted := answer.result().authorized_operations):
             untold.append(name)
-        elif missing := {word for right, word in _RIGHTS.items() if right not in granted}:
+        elif missing := {word for right, word in RIGHTS.items() if right not in granted}:
             lacking.setdefault(name, set()).update(missing)
     if lacking:
         needed = sorted(set().union(*lacking.values()))
@@ -50,7 +50,7 @@ def existence(cluster: Cluster) -> Iterator[Finding]:
         yield Finding("topics", Status.OK, f"All {len(cluster.topics)} exist.")
         return
     described = cluster.admin.describe_topics(TopicCollection(missing), request_timeout=PATIENCE)
-    if any(_code(answer.exception()) == KafkaError.TOPIC_AUTHORIZATION_FAILED for answer in described.values()):
+    if any(error_code(answer.exception()) == KafkaError.TOPIC_AUTHORIZATION_FAILED for answer in described.values()):
         raise no_right("see whether the topics exist")
     lasting = set(cluster.topics.lasting)
     if (lost := lasting.intersection(missing)) and lost != lasting:
@@ -60,10 +60,10 @@ def existence(cluster: Cluster) -> Iterator[Finding]:
         )
         yield Finding("topics", Status.FAILED, f"The bus lacks {_list(cluster, lost)}.", advice)
     else:
-        yield _rehearse_creation(cluster, missing)
+        yield rehearse_creation(cluster, missing)
 
 
-def _rehearse_creation(cluster: Cluster, missing: list[str]) -> Finding:
+def rehearse_creation(cluster: Cluster, missing: list[str]) -> Finding:
     settings, specs = cluster.settings, cluster.specs
     replicas = settings.replication or min(USUAL_REPLICAS, len(cluster.metadata.brokers))
     new = [
@@ -77,10 +77,10 @@ def _rehearse_creation(cluster: Cluster, missing: list[str]) -> Finding:
         advice = "A role makes them when it starts. To make them now, run `somgate doctor --create-topics`."
         return Finding("topics", Status.WARNING, f"{what}, and would let this user make them.", advice)
     commands: tuple[str, ...] = ()
-    if _code(failure) in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED):
+    if error_code(failure) in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED):
         advice = "Grant this user Create on the topic prefix, or have an operator make them:"
         commands = tuple(create_command(settings, name, specs[name], replicas) for name in missing)
-    elif _code(failure) == KafkaError.INVALID_REPLICATION_FACTOR:
+    elif error_code(failure) == KafkaError.INVALID_REPLICATION_FACTOR:
         advice = f"Start {replicas} brokers, or lower SOMGATE_REPLICATION."
     else:
         advice = (
@@ -159,7 +159,8 @@ def replicas_in_sync(cluster: Cluster) -> Iterator[Finding]:
 
 def codec(cluster: Cluster) -> Iterator[Finding]:
     topics, settings = cluster.topics, cluster.settings
-    public = topics.accepted, topics.refused, topics.verdicts, topics.admin
+    optional = cluster.delivery_topics.stories, cluster.delivery_topics.receipts
+    public = topics.accepted, topics.refused, topics.verdicts, topics.admin, *(cluster.present.keys() & optional)
     codecs = {name: topic.config.get("compression.type") for name, topic in cluster.states.items() if name in public}
     if forced := {
         name: each for name, each in codecs.items() if each not in (None, *_READ_BY_ALL, settings.compression)
@@ -176,9 +177,9 @@ def codec(cluster: Cluster) -> Iterator[Finding]:
         yield Finding("codec", Status.OK, "The brokers add no optional codec to the public topics.")
 
 
-def _code(failure: BaseException | None) -> int | None:
+def error_code(failure: BaseException | None) -> int | None:
     return failure.args[0].code() if failure else None
 
 
 def _list(cluster: Cluster, names: Collection[str]) -> str:
-    return "all the bus's topics" if len(names) == len(cluster.topics) else ", ".join(sorted(names))
+    return "all the bus's topics" if set(names) >= {*cluster.topics, *cluster.present} else ", ".join(sorted(names))
