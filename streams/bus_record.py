@@ -23,6 +23,12 @@ _CONSEQUENCES = {
         "Every story and id is forgotten, so a killed story can be revived. Judging the intake's records again would "
         "publish them twice, so they will be skipped, and producers must resend whatever has no verdict."
     ),
+    "queue-changelog": (
+        "Every queue starts again from where it was created, so acked messages are offered again. Workspaces' own "
+        "topics get their records a second time. Kept snapshots that have left the accepted topic are gone."
+    ),
+    "stories": "It will be filled again, but only with the snapshots that the accepted topic still holds.",
+    "receipts": "The record of earlier acks is gone.",
 }
 
 
@@ -35,6 +41,7 @@ class BusRecord(msgspec.Struct, frozen=True, tag="bus", tag_field="kind"):
     former_intakes: tuple[str, ...] = ()  # ids of intake topics whose loss was confirmed
     intake_starts: dict[int, int] | None = None  # where judging went on when the changelog's loss was confirmed
     restored_at: str | None = None
+    delivery_ids: dict[str, str] = {}  # as `topic_ids`, once the delivery role has run
 
 
 def decode(value: bytes) -> BusRecord:

@@ -102,7 +102,8 @@ def _updated(settings: BusSettings, admin: Admin, layout: Layout, known: BusReco
     )
     kept: dict[str, Any] = {}
     if known:
-        kept = {name: getattr(known, name) for name in ("former_intakes", "intake_starts", "restored_at")}
+        names = "former_intakes", "intake_starts", "restored_at", "delivery_ids"
+        kept = {name: getattr(known, name) for name in names}
     if "intake" in lost:
         kept["former_intakes"] = (
             (*known.former_intakes, known.topic_ids["intake"]) if known else (bus_record.ANY_INTAKE,)

@@ -115,19 +115,30 @@ def inspect(client: AdminClient, settings: KafkaSettings, *, recreate: bool = Fa
     counts = [found[name].partitions for name in (topics.intake, topics.accepted, topics.changelog) if name in found]
     partitions = settings.partitions or min(counts, default=DEFAULT_PARTITIONS)
     specs = topic_specs.specs(topics, partitions)
+    found, configs = provide(client, settings, specs)
+    grown = [name for name, spec in specs.items() if spec.exact and found[name].partitions > spec.partitions]
+    if grown and not _is_used(client, topics, found):
+        raise wrong_partition_count(grown[0], found[grown[0]].partitions, specs[grown[0]].partitions)
+    return Layout(topics, partitions, int(configs[topics.changelog]["delete.retention.ms"]), found)
+
+
+def provide(
+    client: AdminClient, settings: KafkaSettings, specs: Mapping[str, Spec]
+) -> tuple[dict[str, Found], dict[str, dict[str, str]]]:
+    """Makes the topics that are missing, and checks all. With their settings. Raises SetupError or KafkaException."""
+    found = find(client, specs)
     if missing := {name: spec for name, spec in specs.items() if name not in found}:
         _create(client, settings, missing)
-        if len(found := find(client, topics)) < len(topics):
+        if len(found := find(client, specs)) < len(specs):
             raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART, "the new topics are not listed yet"))
 
     answers = client.describe_configs([ConfigResource(ResourceType.TOPIC, name) for name in specs], request_timeout=5)
     configs = {asked.name: {k: v.value for k, v in answer.result().items()} for asked, answer in answers.items()}
     for name, spec in specs.items():
-        count = found[name].partitions
-        if spec.exact and count != spec.partitions and (count < spec.partitions or not _is_used(client, topics, found)):
-            raise wrong_partition_count(name, count, spec.partitions)
+        if spec.exact and found[name].partitions < spec.partitions:
+            raise wrong_partition_count(name, found[name].partitions, spec.partitions)
         _check(client, settings, name, spec, configs[name])
-    return Layout(topics, partitions, int(configs[topics.changelog]["delete.retention.ms"]), found)
+    return found, configs
 
 
 def wrong_partition_count(name: str, count: int, wanted: int) -> SetupError:
@@ -181,7 +192,7 @@ def _check(client: AdminClient, settings: KafkaSettings, name: str, spec: Spec, 
 
 
 def _raise_size_limit(client: AdminClient, settings: KafkaSettings, name: str) -> None:
-    size = settings.max_record_bytes
+    size, alike = settings.max_record_bytes, Topics.of(settings) if name in Topics.of(settings) else [name]
     entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
     resource = ConfigResource(ResourceType.TOPIC, name, incremental_configs=[entry])
     try:
@@ -191,7 +202,7 @@ def _raise_size_limit(client: AdminClient, settings: KafkaSettings, name: str) -
             raise
         raise SetupError(
             f"The topic {name} must have max.message.bytes of at least {size}, and Kafka refuses to let somgate set "
-            f"that ({failure.args[0].str().rstrip('.')}). Run: for topic in {' '.join(Topics.of(settings))}; "
+            f"that ({failure.args[0].str().rstrip('.')}). Run: for topic in {' '.join(alike)}; "
             f"do {alter_command(settings, '$topic', 'max.message.bytes', size)}; done"
         ) from None
     log.warning("Raised a topic's max.message.bytes", extra=fields(topic=name, to=size))

@@ -1,4 +1,4 @@
-"""`somgate ingress` and `somgate worker`."""
+"""`somgate ingress`, `somgate worker` and `somgate delivery`."""
 
 from somgate.commands.target import explained_setup
 
@@ -20,3 +20,12 @@ def worker() -> None:
 
     with explained_setup():
         run(WorkerSettings())
+
+
+def delivery() -> None:
+    """Serve consumers' queues and the latest snapshots of an existing cluster. Configured by SOMGATE_* variables."""
+    from streams.delivery.role import run
+    from streams.settings import DeliverySettings
+
+    with explained_setup():
+        run(DeliverySettings())

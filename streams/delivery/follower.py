@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from streams import kafka
 from streams.delivery import metrics
 from streams.delivery.copy import ACCEPTED, Arrivals, Copy
+from streams.delivery.steps import Steps
 from streams.engine.feed import Feed
 from streams.kafka import Admin, KafkaException
 from streams.logs import exit_for, fields, log, warn_seldom
@@ -14,7 +15,7 @@ from streams.settings import KafkaSettings
 
 _SHORT_LAG = 1000  # offsets
 
-OnArrival = Callable[[int, int, int, Arrivals], None]  # a partition of the accepted topic, from, up to, and what
+OnArrival = Callable[[int, int, Arrivals], None]  # a partition of the accepted topic, its new end, and what came
 
 
 class Follower:
@@ -57,7 +58,7 @@ class Follower:
                         log.error("Records could not be copied", extra=fields(topic=topic, **loss.details(partition)))
                 arrivals = self._copy.append(source, partition, fetched)
                 if source == ACCEPTED:
-                    self.on_arrival(partition, start, fetched.next, arrivals)
+                    self.on_arrival(partition, fetched.next, arrivals)
                 self._wake()
             await asyncio.sleep(0)
 
@@ -82,7 +83,7 @@ class Follower:
             return None
         return [found[partition] for partition in partitions]
 
-    def level(self, seconds: float, only: int | None = None) -> Iterator[None]:
+    def level(self, seconds: float, only: int | None = None) -> Steps[None]:
         """Yields until the copy has all that had its 202 before this call. Raises TimeoutError."""
         deadline, ends = time.monotonic() + seconds, None
         question = self._ask_for_ends()
@@ -94,7 +95,7 @@ class Follower:
                 return
             if time.monotonic() > deadline:
                 raise TimeoutError
-            yield
+            yield False
 
     def _ask_for_ends(self) -> asyncio.Task[list[int] | None]:
         """Callers share a question, but never one that was sent before they came."""

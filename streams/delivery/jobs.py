@@ -83,15 +83,17 @@ class OwnTopicJob(Job):
     topic: Topic
 
     def __init__(
-        self, copy: Copy, positions: Table, source: bytes, workspace: str, partition: int, topic: Topic, ids: str
+        self, copy: Copy, positions: Table, source: bytes, workspace: str, partition: int, topic: Topic, to: int, ids: str
     ) -> None:
+        """`to` is the partition of `topic`, and `ids` are those of both topics."""
         super().__init__(copy, positions, source, workspace, partition, ids)
         self.topic = topic
+        self._to = to
 
     def _work(self, start: int, end: int) -> int | None:
         size = 0
         for count, record in enumerate(self._copy.records(self.source, self.workspace, self.partition, start)):
-            self.topic.send_soon(key=record.key, value=record.value, partition=self.partition, headers=_headers(record))
+            self.topic.send_soon(key=record.key, value=record.value, partition=self._to, headers=_headers(record))
             if (size := size + len(record.value)) > STEP_BYTES or count == STEP:
                 return record.offset + 1
         return None
@@ -102,14 +104,8 @@ class KeptSnapshots:
 
     def __init__(self, copy: Copy, heads: Table, bodies: Table, positions: Table, topic: Topic, ids: str) -> None:
         """`ids` are those of the accepted topic and of `topic`. If either changes, the jobs begin again."""
-        self.copy, self.heads, self.bodies, self.positions, self.topic, self.ids = (
-            copy,
-            heads,
-            bodies,
-            positions,
-            topic,
-            ids,
-        )
+        self.copy, self.heads, self.bodies, self.positions = copy, heads, bodies, positions
+        self.topic, self.ids = topic, ids
 
     def have(self, workspace: str, partition: int, offset: int) -> bool:
         """Whether they include every snapshot below this offset, which the copy has reached."""

@@ -50,5 +50,5 @@ class CommittedCounter:
         self._metric = metric
         self._buffer = buffer
 
-    def add(self, *labels: object) -> None:
-        self._buffer.open.counts[self._metric, labels] += 1
+    def add(self, *labels: object, amount: int = 1) -> None:
+        self._buffer.open.counts[self._metric, labels] += amount

@@ -76,6 +76,10 @@ class Groups:
         if len(self._due) > 2 * len(self.all) + 1000:  # acks leave their entries behind, for up to twelve hours
             self._due = sorted((each.due, key) for key, each in self.all.items() if each.due)
 
+    @property
+    def next_due(self) -> int | None:
+        return self._due[0][0] if self._due else None
+
     def come_due(self, now: int) -> Iterator[Group]:
         while self._due and self._due[0][0] <= now:
             due, key = heapq.heappop(self._due)

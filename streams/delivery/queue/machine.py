@@ -70,8 +70,9 @@ class Queue:
         return reached and ((before := self.state.snapshots_before) is None or self._log.kept_up_to(before))
 
     @property
-    def has_ready(self) -> bool:
-        return bool(self._groups.ready)
+    def next_due(self) -> int | None:
+        """No message that is out or delayed comes back before this."""
+        return self._groups.next_due
 
     def advance(self, now: int) -> None:
         self._now = now

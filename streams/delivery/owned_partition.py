@@ -1,0 +1,144 @@
+"""One partition's queues, jobs and unanswered requests. Everything here runs within the open transaction."""
+
+from contextlib import suppress
+
+from streams.clock import now_ms
+from streams.delivery import queue_store, requests, snapshot_answers
+from streams.delivery.owned_queue import OwnedQueue
+from streams.delivery.partition_jobs import PartitionJobs
+from streams.delivery.queue_answers import PATIENCE, QueueAnswers
+from streams.delivery.requests import Request, partition_of_queue
+from streams.delivery.served_queue import ServedQueue
+from streams.delivery.services import Services
+from streams.delivery.steps import Steps, until
+from streams.gateway.verdict import RefusalError, quote, refusal, refuse
+from streams.records import encode
+from streams.registry.model import Connection
+
+_LATE = refuse("delivery.unavailable", "The delivery role is still catching up with Kafka.")
+
+
+class OwnedPartition:
+    def __init__(self, services: Services, number: int, ends_in_kafka: list[int]) -> None:
+        self.queues: dict[str, ServedQueue] = {}
+        self.jobs = PartitionJobs(services, number)
+        self.registry_change: int | None = None  # the last that it has followed
+        self._services = services
+        self._number = number
+        self._ends_in_kafka = ends_in_kafka
+        self._pending: list[tuple[Steps[None], Request | None]] = []
+
+    def follow_registry(self) -> bool:
+        """Whether it had changed."""
+        services, now = self._services, now_ms()
+        if (change := services.registry.last_change) == self.registry_change:
+            return False
+        for connection in list(services.registry.connections.values()):
+            if connection.role == "consumer":
+                if partition_of_queue(connection.client_id, services.bus.layout.partitions) == self._number:
+                    self._follow(connection, now)
+        self.jobs.follow_registry()
+        self.registry_change = change
+        return True
+
+    def _follow(self, connection: Connection, now: int) -> None:
+        services, client_id = self._services, connection.client_id
+        deleted, served = connection.deleted_at is not None, self.queues.get(client_id)
+        if served is None:
+            if deleted and services.tables.queues.get(client_id.encode()) is None:
+                return
+            owned = OwnedQueue(services, connection, self._ends_in_kafka, now)
+            served = self.queues[client_id] = ServedQueue(services, owned, now)
+            self._remove_earlier_epochs(served)
+        elif served.owned.connection != connection:
+            served.owned.change(connection)
+            served.due_at = 0
+        if connection.status in ("deleted", "suspended"):
+            served.polls.refuse_all(refuse("producer.not_registered", f"The connection is {connection.status}."))
+        if deleted:
+            self.queues.pop(client_id).close()
+            for steps, request in self._pending:
+                if request and request.consumer == client_id:
+                    steps.close()
+                    services.refuse(request, refuse("producer.not_registered", "The connection is deleted."))
+            self._pending.append((self._remove_queue(client_id), None))
+
+    def _remove_earlier_epochs(self, served: ServedQueue) -> None:
+        owned, table = served.owned, self._services.tables.exceptions
+        if epoch := owned.queue.state.epoch:
+            self._pending.append((queue_store.remove_before(table, owned.connection.client_id, epoch), None))
+
+    def _remove_queue(self, client_id: str) -> Steps[None]:
+        tables = self._services.tables
+        yield from queue_store.remove_before(tables.exceptions, client_id, queue_store.ALL_EPOCHS)
+        tables.queues.delete(client_id.encode())
+
+    def take(self, request: Request) -> None:
+        if isinstance(abandon := request.ask, requests.Abandon):
+            for steps, other in self._pending:
+                if other and isinstance(other.ask, requests.Pull) and other.ask.lease == abandon.lease:
+                    steps.close()
+        self._pending.append((self._serve(request), request))
+
+    def turn(self) -> bool:
+        """Whether there is more to do at once."""
+        more, pending, self._pending = False, self._pending, []
+        for steps, request in pending:
+            with suppress(StopIteration):
+                more |= next(steps) if self._services.has_room else True
+                self._pending.append((steps, request))
+        now = now_ms()
+        for served in self.queues.values():
+            if served.due_at <= now:
+                more |= served.turn(now)
+        return self.jobs.turn() or more
+
+    def _serve(self, request: Request) -> Steps[None]:
+        try:
+            yield from until(lambda: (self.registry_change or 0) >= request.registry_change, PATIENCE)
+            if (body := (yield from self._answer(request))) is not None:
+                self._services.reply(request, body)
+        except RefusalError as error:
+            self._services.refuse(request, error.refused)
+        except TimeoutError:
+            self._services.refuse(request, _LATE)
+
+    def _answer(self, request: Request) -> Steps[bytes | None]:
+        ask, services = request.ask, self._services
+        if isinstance(ask, requests.ListQueues):
+            return (yield from self._list_queues(request))
+        if isinstance(ask, requests.ReadSnapshot):
+            return (yield from self._with_fresh_snapshots(snapshot_answers.read(services, request, ask)))
+        if isinstance(ask, requests.ListSnapshots):
+            return (yield from self._with_fresh_snapshots(snapshot_answers.listing(services, request, ask)))
+        if (served := self.queues.get(request.consumer or "")) is None:
+            raise refusal("producer.not_registered", f"The consumer {quote(request.consumer)} is deleted.")
+        if isinstance(ask, requests.Pull) and served.owned.connection.suspended:
+            raise refusal("producer.not_registered", "The connection is suspended.")
+        try:
+            return (yield from QueueAnswers(services, served, request).answer())
+        finally:
+            if isinstance(ask, requests.Seek):
+                self._remove_earlier_epochs(served)
+
+    def _with_fresh_snapshots(self, steps: Steps[bytes]) -> Steps[bytes]:
+        while True:
+            try:
+                busy = next(steps)
+            except StopIteration as end:
+                body: bytes = end.value
+                return body
+            self.jobs.hurry()
+            yield busy
+
+    def _list_queues(self, request: Request) -> Steps[bytes]:
+        found = {}
+        for client_id, served in list(self.queues.items()):
+            if served.owned.connection.workspace == request.workspace and client_id in self.queues:
+                status = yield from QueueAnswers(self._services, served, request).status()
+                found[client_id] = {"queue": status, "history": list(served.history)}
+        return encode(found)
+
+    def close(self) -> None:
+        for served in self.queues.values():
+            served.close()

@@ -1,0 +1,90 @@
+"""The jobs of one partition, as the workspaces' policies ask for them."""
+
+from time import monotonic
+
+from streams.delivery.jobs import STEP_BYTES, Job, OwnTopicJob, SnapshotJob
+from streams.delivery.services import Services
+from streams.engine.outputs import Topic
+from streams.logs import fields, log
+
+_SNAPSHOT_SECONDS = 0.25  # they gather for this long, unless a request waits for them
+_SHARE_BYTES = 2 * STEP_BYTES  # of a transaction. The rest is for the queues' answers.
+
+
+class PartitionJobs:
+    def __init__(self, services: Services, partition: int) -> None:
+        self._services = services
+        self._partition = partition
+        self._keeping: dict[str, SnapshotJob] = {}
+        self._removing: dict[str, SnapshotJob] = {}
+        self._copying: dict[tuple[str, int], OwnTopicJob] = {}  # by the topic's id and the source's partition
+        self._own_topics: object = None
+        self._snapshots_at = 0.0
+
+    def follow_registry(self) -> None:
+        for workspace in list(self._services.registry.workspaces.values()):
+            name = workspace.name
+            job = self._keeping.pop(name, None) or self._removing.pop(name, None)
+            job = job or SnapshotJob(self._services.kept, name, self._partition)
+            if workspace.keep_snapshots and not job.removing:
+                self._keeping[name] = job
+            elif job.position is not None:
+                self._removing[name] = job
+        self.hurry()
+
+    def _follow_own_topics(self) -> None:
+        services, wanted = self._services, {}
+        self._own_topics = ready = services.own_topics.ready
+        for own in ready:
+            sources = len(services.copy.ends[own.source])
+            for partition in range(self._partition, sources, services.bus.layout.partitions):
+                place = own.source, own.workspace, partition
+                wanted[own.id, partition] = self._copying.get((own.id, partition)) or OwnTopicJob(
+                    services.copy,
+                    services.tables.jobs,
+                    *place,
+                    Topic(own.name, services.app.buffer),
+                    partition % own.partitions,
+                    f"{own.source_id} {own.id}",
+                )
+        self._copying = wanted
+
+    def hurry(self) -> None:
+        self._snapshots_at = 0
+
+    def turn(self) -> bool:
+        """Whether there is more to do at once."""
+        if self._services.own_topics.ready is not self._own_topics:
+            self._follow_own_topics()
+        level = all([self._step(job) for job in self._copying.values()])
+        if monotonic() >= self._snapshots_at:
+            kept = all([self._step(job) for job in self._keeping.values()])
+            for name, job in list(self._removing.items()):
+                if self._has_room and job.remove():
+                    del self._removing[name]
+                    if self._services.registry.workspace(name).keep_snapshots:
+                        self._keeping[name] = job
+                kept = False
+            self._snapshots_at = monotonic() + _SNAPSHOT_SECONDS if kept else 0
+            level &= kept
+        return not level
+
+    @property
+    def _has_room(self) -> bool:
+        return self._services.app.buffer.open.written_bytes < _SHARE_BYTES
+
+    def _step(self, job: Job) -> bool:
+        return self._has_room and job.step(self._report_gap)
+
+    def _report_gap(self, workspace: str, topic: str, partition: int, offsets: int) -> None:
+        details = {"partition": partition, "offsets": offsets}
+        event = "Records were gone before they could be copied to a topic"
+        log.error(event, extra=fields(workspace=workspace, topic=topic, **details))
+        self._services.record(workspace, "delivery", "topic.incomplete", topic, details)
+
+    def needed_from(self, source: bytes, partition: int) -> list[int]:
+        """The offsets of the copy that its jobs have yet to read."""
+        jobs = (*self._keeping.values(), *self._copying.values())
+        return [job.position or 0 for job in jobs if (job.source, job.partition) == (source, partition)]
+
+

@@ -1,0 +1,74 @@
+"""The delivery role: joins the bus, declares its topology on the engine, and runs it."""
+
+from streams import kafka, logs
+from streams.delivery import topic_setup, topology
+from streams.delivery.copy import ACCEPTED, REFUSED, Copy
+from streams.delivery.services import Bus
+from streams.engine import serving
+from streams.engine.app import App
+from streams.engine.instance import Instance
+from streams.enrolment import enrol
+from streams.gateway.verdict import RefusalError
+from streams.kafka import KafkaException
+from streams.logs import exit_for, exit_now
+from streams.registry.view import Registry
+from streams.settings import DeliverySettings, SetupError, UnreachableError
+from streams.topic_watch import TopicWatch
+from streams.topics import Layout
+
+
+def run(settings: DeliverySettings) -> None:
+    """Raises SetupError. Otherwise it ends the process."""
+    logs.configure(settings.log_level)
+    serving.serve(lambda: _start(settings), settings.host, settings.delivery_port)
+
+
+def _start(settings: DeliverySettings) -> Instance:
+    try:
+        return _instance(settings)
+    except (RefusalError, KafkaException, UnreachableError) as error:
+        exit_now(f"The delivery role could not start. {error}")
+    except SetupError as error:
+        exit_for(error, "Starting")
+
+
+def _instance(settings: DeliverySettings) -> Instance:
+    """Blocks until Kafka answers."""
+    registry = Registry(settings)
+    layout = enrol(settings, registry, "delivery")
+    delivery = topic_setup.ensure(settings, registry, layout.partitions)
+    assert registry.bus is not None
+    restored_at = registry.bus.restored_at
+
+    app = App(
+        f"{settings.topic_prefix}delivery-worker",
+        settings,
+        delivery.stream_topics(restored_at),
+        settings.data_dir,
+        session_seconds=settings.session_timeout_seconds,
+        activity="Delivering",
+    )
+    topology.declare(app, Bus(settings, layout, delivery, registry, _open_copy(settings, layout, restored_at)))
+    instance = Instance(app)
+
+    def topics_changed(now: Layout) -> None:
+        if now.found[now.topics.refused] != layout.found[now.topics.refused]:
+            exit_now("The refused topic has gained partitions, which the next start will copy")
+
+    TopicWatch(settings, layout, topics_changed)
+    topic_setup.watch(settings, delivery, lambda now: instance.change_topics(now.stream_topics(restored_at)))
+    return instance
+
+
+def _open_copy(settings: DeliverySettings, layout: Layout, restored_at: str | None) -> Copy:
+    admin, names = kafka.admin(settings), layout.topics
+
+    def ends(topic: str, partitions: int) -> list[int]:
+        return [end for _, end in sorted(kafka.offsets(admin, topic, range(partitions)).items())]
+
+    accepted, refused = layout.found[names.accepted], layout.found[names.refused]
+    return Copy(
+        settings.data_dir,
+        [accepted.id, refused.id, restored_at],
+        {ACCEPTED: ends(names.accepted, layout.partitions), REFUSED: ends(names.refused, refused.partitions)},
+    )

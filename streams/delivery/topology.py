@@ -1,0 +1,43 @@
+"""The delivery role's topology: requests come in from the ingresses, and each queue's owner answers them.
+
+The messages themselves are not in a table. They are read from a local copy of the accepted topic.
+"""
+
+import faust
+
+from streams.delivery.owner import Owner
+from streams.delivery.requests import pack_replies
+from streams.delivery.services import Bus, Outputs, Services, Tables
+from streams.engine.app import App
+
+
+def declare(app: App, bus: Bus) -> None:
+    names = bus.delivery.topics
+
+    requests = app.topic(names.queue_requests)
+
+    tables = Tables(
+        queues=app.Table("queues", prefix=b"q"),  # each queue's position
+        exceptions=app.Table("exceptions", prefix=b"e"),  # to it: what is out, delayed, held or dead
+        polls=app.Table("polls", prefix=b"w"),  # those that wait, so that the next owner answers them
+        jobs=app.GlobalTable("jobs", prefix=b"j"),  # how far kept snapshots and own topics have come
+        snapshot_heads=app.GlobalTable("snapshot_heads", prefix=b"h"),
+        snapshot_bodies=app.GlobalTable("snapshot_bodies", prefix=b"b"),
+    )
+
+    outputs = Outputs(
+        receipts=app.topic(names.receipts),
+        stories=app.topic(names.stories),
+        admin=app.topic(bus.layout.topics.admin),
+        replies=app.replies(names.queue_replies, pack_replies),
+    )  # and the workspaces' own topics, which come and go with the registry
+
+    owner = app.listener = Owner(Services(app, bus, tables, outputs))
+
+    @app.agent(requests)
+    async def answer_requests(stream: faust.StreamT[bytes]) -> None:
+        async for fetch in app.fetches(stream):
+            for part in fetch.in_transaction():
+                owner.take(part)
+
+    app.timer(0)(owner.turn)  # when messages arrive, and as time passes
