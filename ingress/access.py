@@ -41,6 +41,14 @@ def require_tenant(request: web.Request, connection: Connection) -> None:
 
 async def caller(context: Context, request: web.Request, roles: Container[Role]) -> Caller:
     """Someone with one of `roles` in the route's `{tenant}`, if it has one. Raises RefusalError."""
+    found, connection = await identify(context, request)
+    if connection and connection.role not in roles:
+        raise refusal("admin.required", f"A connection with the role {connection.role} may not do this.")
+    return found
+
+
+async def identify(context: Context, request: web.Request) -> tuple[Caller, Connection | None]:
+    """Anyone who may enter the route's `{tenant}`. The bus's admin has no connection. Raises RefusalError."""
     authorization, now, registry = request.headers.get("Authorization"), now_ms(), context.registry
     context.require_connected()
     who = "admin"
@@ -54,12 +62,11 @@ async def caller(context: Context, request: web.Request, roles: Container[Role])
             connection = await context.identities.connection(claims, now, registry.refresh)
             context.spend_request_rate(connection)
             require_tenant(request, connection)
-            if connection.role not in roles:
-                raise refusal("admin.required", f"A connection with the role {connection.role} may not do this.")
-            return Caller(f"{connection.name} ({connection.client_id})", connection.role, connection.workspace)
+            who = f"{connection.name} ({connection.client_id})"
+            return Caller(who, connection.role, connection.workspace), connection
 
     if (named := request.match_info.get("tenant")) is not None and named not in registry.workspaces:
         await registry.refresh()
         if named not in registry.workspaces:
             raise refusal("route.not_found", f"There is no workspace {quote(named)}.")
-    return Caller(who, "admin", None)
+    return Caller(who, "admin", None), None

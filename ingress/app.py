@@ -9,7 +9,7 @@ import uvloop
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ingress import bulk, health, oauth, publish, stories
+from ingress import bulk, health, oauth, publish, queues, snapshots, stories
 from ingress.context import CONTEXT, Context
 from ingress.guards.listener import Listener
 from ingress.guards.middleware import guard
@@ -35,7 +35,7 @@ def make_app(context: Context, extensions: Sequence[Extension] = ()) -> web.Appl
     app = web.Application(middlewares=[guard])
     app[CONTEXT] = context
     app[health.READINESS] = health.Readiness()
-    for module in (publish, bulk, stories, oauth, health):
+    for module in (publish, bulk, queues, stories, snapshots, oauth, health):
         app.add_routes(module.routes)
     for extension in extensions:  # last: the router tries routes in order, and a publish should be found first
         extension.mount(app, context.settings)
@@ -67,6 +67,7 @@ async def _serve(settings: IngressSettings, extensions: Sequence[Extension]) -> 
     await runner.setup()
     assert runner.server is not None
     listener = Listener(runner.server, settings, Shedder(context))
+    context.delivery.max_polls = min(settings.max_polls, max(1, listener.max_connections // 2))
     try:
         try:
             await listener.start(settings.host, settings.port)
@@ -84,6 +85,8 @@ async def _serve(settings: IngressSettings, extensions: Sequence[Extension]) -> 
         await stop.wait()
     finally:
         listener.stop()
+        context.delivery.end_polls()
         await runner.cleanup()  # waiting requests get their verdicts first
+        await context.delivery.close()
         await asyncio.to_thread(context.close)
     log.info("Stopped")

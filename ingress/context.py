@@ -8,6 +8,7 @@ from aiohttp import web
 
 from ingress import metrics
 from ingress.bus import Bus
+from ingress.delivery import Delivery
 from ingress.guards.bodies import Bodies
 from ingress.guards.firewall import Firewall, rate_group
 from ingress.guards.limits import Budget, Lease, RateLimiter
@@ -45,6 +46,10 @@ class Context:
         self.bodies = Bodies(settings.max_waiting, settings.body_timeout_seconds, self._is_producer)
         self.message_bytes = Budget(settings.max_buffered_bytes, "bytes of messages")
         self.bulk_bytes = Budget(settings.max_bulk_bytes, "bytes of bulk requests")
+        self.answer_bytes = Budget(settings.max_answer_bytes, "bytes of answers that clients have yet to read")
+        self.delivery = Delivery(settings, self.registry)
+        self.seeking = asyncio.Semaphore(2)  # each takes a thread, and the registry's refresh needs one too
+        metrics.BUFFERED.labels("answer").set_function(lambda: self.answer_bytes.used)
         metrics.BUFFERED.labels("message").set_function(lambda: self.message_bytes.used)
         metrics.BUFFERED.labels("bulk").set_function(lambda: self.bulk_bytes.used)
 
@@ -83,14 +88,14 @@ class Context:
     def _rate_of(self, connection: Connection) -> float:
         return connection.rate_limit or self.settings.connection_rate_limit
 
-    async def small_body(self, request: web.Request) -> bytes:
+    async def small_body(self, request: web.Request, limit: int = SMALL_BODY) -> bytes:
         """The body of any route that does not take messages. Raises RefusalError."""
         with Lease(self.message_bytes) as lease:
-            return await self.bodies.read(request, SMALL_BODY, lease)
+            return await self.bodies.read(request, limit, lease)
 
-    async def json_body(self, request: web.Request, shape: type[T]) -> T:
+    async def json_body(self, request: web.Request, shape: type[T], limit: int = SMALL_BODY) -> T:
         """Raises RefusalError."""
-        body = strip_bom(await self.small_body(request))
+        body = strip_bom(await self.small_body(request, limit))
         try:
             return msgspec.json.decode(body, type=shape)
         except (ValueError, RecursionError) as error:

@@ -29,8 +29,9 @@ LATENCY = Histogram(
     registry=REGISTRY,
 )
 WAITING = Gauge("somgate_ingress_waiting", "Messages waiting for a verdict.", registry=REGISTRY)
+POLLS = Gauge("somgate_ingress_polls", "Pulls waiting for an answer.", registry=REGISTRY)
 CONNECTIONS = Gauge("somgate_ingress_connections", "Open HTTP connections.", registry=REGISTRY)
-BUFFERED = Gauge("somgate_ingress_buffered_bytes", "Request bodies held in memory.", ["kind"], registry=REGISTRY)
+BUFFERED = Gauge("somgate_ingress_buffered_bytes", "Bodies held in memory.", ["kind"], registry=REGISTRY)
 CLOCK_AHEAD = Gauge(
     "somgate_ingress_clock_ahead_seconds", "How far this machine's clock is from Kafka's, past 30 s.", registry=REGISTRY
 )

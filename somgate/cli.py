@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for command in (up.up, roles.ingress, roles.worker, check.check, publish.publish, tail.tail, explain.explain):
     app.command()(command)
+app.command()(roles.delivery)
 app.command()(audit.audit)
 app.command()(recovery.restored)
 app.add_typer(recovery.registry, name="registry")

@@ -66,9 +66,9 @@ def kafka_address(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bus(kafka_address, tmp_path_factory):
-    """One ingress and one worker with default settings, shared by all tests that disturb neither."""
+    """One process of each role with default settings, shared by all tests that disturb none."""
     with Bus(kafka_address, tmp_path_factory.mktemp("bus"), portal_index=True) as shared:
-        yield shared.start()
+        yield shared.start(deliveries=1)
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,7 @@ class Listener:
         self.sockets: list[socket.socket] = []
         self._shedder = shedder
         self._bounds = socket_bounds(raise_file_limit(), settings.max_connections)
+        self.max_connections = self._bounds.connections
         self._full = refuse(
             "bus.overloaded", f"The ingress is at its limit of {self._bounds.connections:,} connections."
         )

@@ -162,7 +162,9 @@ class Copy:
 
     def heads(self, workspace: str, partition: int, start: int, stop: int) -> Iterator[Head]:
         stop = min(stop, self.latest(ACCEPTED, workspace, partition))
-        return (entries.decode_head(value) for _, value in self._scan(_prefix(_HEAD, partition, workspace), start, stop))
+        return (
+            entries.decode_head(value) for _, value in self._scan(_prefix(_HEAD, partition, workspace), start, stop)
+        )
 
     def of_group(self, group: bytes, start: int, stop: int) -> Iterator[Head]:
         return (entries.decode_head(value) for _, value in self._scan(_BY_GROUP + group, start, stop))

@@ -21,7 +21,9 @@ OnArrival = Callable[[int, int, Arrivals], None]  # a partition of the accepted 
 class Follower:
     """On the event loop."""
 
-    def __init__(self, settings: KafkaSettings, copy: Copy, topics: Mapping[bytes, str], wake: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: KafkaSettings, copy: Copy, topics: Mapping[bytes, str], wake: Callable[[], None]
+    ) -> None:
         self.on_arrival: OnArrival = lambda *_: None
         self._settings = settings
         self._copy = copy

@@ -19,7 +19,9 @@ _IDLE_SECONDS = 60  # how seldom a position is stored that has passed only other
 _PARTITION = struct.Struct(">H")
 _REMOVING = -1
 
-OnGap = Callable[[str, str, int, int], None]  # the workspace, the topic that lacks them, the partition, how many offsets
+OnGap = Callable[
+    [str, str, int, int], None
+]  # the workspace, the topic that lacks them, the partition, how many offsets
 
 
 class Job(ABC):
@@ -83,7 +85,15 @@ class OwnTopicJob(Job):
     topic: Topic
 
     def __init__(
-        self, copy: Copy, positions: Table, source: bytes, workspace: str, partition: int, topic: Topic, to: int, ids: str
+        self,
+        copy: Copy,
+        positions: Table,
+        source: bytes,
+        workspace: str,
+        partition: int,
+        topic: Topic,
+        to: int,
+        ids: str,
     ) -> None:
         """`to` is the partition of `topic`, and `ids` are those of both topics."""
         super().__init__(copy, positions, source, workspace, partition, ids)
@@ -156,8 +166,9 @@ class SnapshotJob(Job):
         return heads[-1].offset + 1 if len(heads) == STEP else None
 
     def _send(self, head: Head, record: Stored | None) -> None:
-        key, headers = f"{self.workspace}/{head.story_id}".encode(), record and _headers(record)
-        self.topic.send_soon(key=key, value=record and record.value, partition=self.partition, headers=headers)
+        key = f"{self.workspace}/{head.story_id}".encode()
+        value, headers = (record.value, _headers(record)) if record else (None, None)
+        self.topic.send_soon(key=key, value=value, partition=self.partition, headers=headers)
 
     def remove(self) -> bool:
         """One step in removing the snapshots. Whether that is done."""

@@ -56,7 +56,9 @@ class OwnTopics:
         if ready != self.ready:
             self.ready = ready
 
-    def _provide_one(self, client: AdminClient, workspace: str, source: bytes, known: OwnTopic | None) -> OwnTopic | None:
+    def _provide_one(
+        self, client: AdminClient, workspace: str, source: bytes, known: OwnTopic | None
+    ) -> OwnTopic | None:
         layout, shared = self._layout, self._sources[source]
         name, spec = f"{shared}.{workspace}", topic_specs.specs(layout.topics, layout.partitions)[shared]
         try:

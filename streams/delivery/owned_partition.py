@@ -30,13 +30,12 @@ class OwnedPartition:
 
     def follow_registry(self) -> bool:
         """Whether it had changed."""
-        services, now = self._services, now_ms()
+        services, count = self._services, self._services.bus.layout.partitions
         if (change := services.registry.last_change) == self.registry_change:
             return False
         for connection in list(services.registry.connections.values()):
-            if connection.role == "consumer":
-                if partition_of_queue(connection.client_id, services.bus.layout.partitions) == self._number:
-                    self._follow(connection, now)
+            if connection.role == "consumer" and partition_of_queue(connection.client_id, count) == self._number:
+                self._follow(connection, now_ms())
         self.jobs.follow_registry()
         self.registry_change = change
         return True

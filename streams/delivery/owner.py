@@ -32,7 +32,9 @@ class Owner(AssignmentListener):
     def resume(self, partition: int, stored: Progress | None) -> Progress:
         """Requests matter only for seconds, so their topic may be made again or cut short."""
         intake = self._services.app.topics.intake
-        end = self._admission.ends_at_takeover[partition] = kafka.offsets(self._admin, intake.name, [partition])[partition]
+        end = self._admission.ends_at_takeover[partition] = kafka.offsets(self._admin, intake.name, [partition])[
+            partition
+        ]
         if stored is None or stored.intake_id != intake.id or stored.next > end:
             return Progress(kafka.offsets(self._admin, intake.name, [partition], earliest=True)[partition])
         return stored

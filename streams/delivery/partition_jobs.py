@@ -1,5 +1,6 @@
 """The jobs of one partition, as the workspaces' policies ask for them."""
 
+from collections.abc import Iterable
 from time import monotonic
 
 from streams.delivery.jobs import STEP_BYTES, Job, OwnTopicJob, SnapshotJob
@@ -56,9 +57,9 @@ class PartitionJobs:
         """Whether there is more to do at once."""
         if self._services.own_topics.ready is not self._own_topics:
             self._follow_own_topics()
-        level = all([self._step(job) for job in self._copying.values()])
+        level = self._step(self._copying.values())
         if monotonic() >= self._snapshots_at:
-            kept = all([self._step(job) for job in self._keeping.values()])
+            kept = self._step(self._keeping.values())
             for name, job in list(self._removing.items()):
                 if self._has_room and job.remove():
                     del self._removing[name]
@@ -73,8 +74,12 @@ class PartitionJobs:
     def _has_room(self) -> bool:
         return self._services.app.buffer.open.written_bytes < _SHARE_BYTES
 
-    def _step(self, job: Job) -> bool:
-        return self._has_room and job.step(self._report_gap)
+    def _step(self, jobs: Iterable[Job]) -> bool:
+        """Whether all are level."""
+        level = True
+        for job in jobs:
+            level &= self._has_room and job.step(self._report_gap)
+        return level
 
     def _report_gap(self, workspace: str, topic: str, partition: int, offsets: int) -> None:
         details = {"partition": partition, "offsets": offsets}
@@ -86,5 +91,3 @@ class PartitionJobs:
         """The offsets of the copy that its jobs have yet to read."""
         jobs = (*self._keeping.values(), *self._copying.values())
         return [job.position or 0 for job in jobs if (job.source, job.partition) == (source, partition)]
-
-

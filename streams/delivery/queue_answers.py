@@ -106,7 +106,9 @@ class QueueAnswers:
         refs, failed = self._refs(ask.handles)
         held = self._owned.queue.reschedule(list(refs.values()), ask.after_ms, still_out=ask.still_out)
         what = "The handle's time has passed, or its message has been acked or nacked."
-        failed += [_failure(place, "handle.expired", what) for place, holds in zip(refs, held, strict=True) if not holds]
+        failed += [
+            _failure(place, "handle.expired", what) for place, holds in zip(refs, held, strict=True) if not holds
+        ]
         self._changed()
         return requests.encode(failed)
 

@@ -183,7 +183,7 @@ class Queue:
 
     def reschedule(self, refs: Sequence[Ref], after: int, *, still_out: bool) -> list[bool]:
         """Extend, or nack. For each: whether its handle still held the message."""
-        items = [(group := self._groups.all.get(ref.group)) and group.item_at(ref.offset) for ref in refs]
+        items = [group.item_at(ref.offset) if (group := self._groups.all.get(ref.group)) else None for ref in refs]
         held = [bool(item and item.lease and item.lease == ref.lease) for item, ref in zip(items, refs, strict=True)]
         for item, holds in zip(items, held, strict=True):
             if item and holds:
@@ -272,7 +272,9 @@ class Queue:
             self._groups.schedule(group)
 
     def _recount(self, group: Group, held: Held, start: int) -> int:
-        self._groups.hold(group, held_in(self._log, self._wants, group.key, start, self.state.positions[held.partition]))
+        self._groups.hold(
+            group, held_in(self._log, self._wants, group.key, start, self.state.positions[held.partition])
+        )
         return group.held.count if group.held else 0
 
     def count(self) -> bool:

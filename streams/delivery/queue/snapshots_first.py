@@ -61,7 +61,7 @@ def held_in(log: Log, wants: Filter, group: bytes, start: int, stop: int) -> Hel
     """The group's wanted messages between two offsets, counted afresh."""
     heads = (head for head in log.of_group(group, start, stop) if wants(head.message_type, head.system_id))
     first = next(heads, None)
-    return first and Held(first.partition, first.offset, first.at, 1 + sum(1 for _ in heads))
+    return None if first is None else Held(first.partition, first.offset, first.at, 1 + sum(1 for _ in heads))
 
 
 def _size(opening: Opening) -> int:
