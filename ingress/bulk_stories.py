@@ -112,10 +112,11 @@ async def stories_of(bus: Bus, workspace: str, bodies: Sequence[msgspec.Raw]) ->
     for number, event in enumerate(events):
         found.append(stories.follow(event))
         await _give_way(number)
-    # One that comes before its story's first snapshot must be judged before it too, so it takes the same way.
+    # The rest may belong to a stored story after all, if a snapshot is refused. And one that comes before its story's
+    # first snapshot must be judged before it too, so it takes the same way.
     for number, event in enumerate(events):
-        if found[number] is None and event.references:
-            found[number] = story_of(event.references, stories.find)
+        if found[number] is None and (named := event.references):
+            found[number] = story_of(named, stored.__getitem__) or story_of(named, stories.find)
         await _give_way(number)
     return found
 

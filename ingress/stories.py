@@ -11,7 +11,7 @@ from ingress.context import CONTEXT
 from ingress.responses import refused_response, reply_response
 from streams.attestation import RESET_DONE, Kind, StoryRequest
 from streams.gateway.keys import MAX_KEY_BYTES
-from streams.gateway.verdict import refusal, refuse
+from streams.gateway.verdict import finding, refusal, refuse_for
 from streams.records import Reply, encode
 
 STORY_PATH = "/v1/tenants/{tenant}/stories/{story_id:[^/]+}"
@@ -43,8 +43,10 @@ async def reset_story(request: web.Request) -> web.Response:
     caller = await access.caller(request.app[CONTEXT], request, access.ADMINS)
     reply = await _ask(request, Kind.HANDOFF, caller.who, reset=True)
     if reply.status == 200:
-        what = "The story was not reset, because its worker has yet to be upgraded."
-        return refused_response(refuse("bus.overloaded", what, _UPGRADE_SECONDS))
+        what, fix = "The story was not reset, because a worker is of an earlier release.", "Finish the upgrade first."
+        refused = refuse_for([finding("bus.overloaded", what, fix)])
+        refused.retry_after = _UPGRADE_SECONDS
+        return refused_response(refused)
     return reply_response(msgspec.structs.replace(reply, status=200) if reply.status == RESET_DONE else reply)
 
 

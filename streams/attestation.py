@@ -62,7 +62,7 @@ class StoryRequest(msgspec.Struct, omit_defaults=True):
     reset: bool = False
 
 
-RESET_DONE = 205  # the status of a worker's reply. One that knows no resets answers 200, as to a look-up.
+RESET_DONE = 205  # the status of a worker's reply. One that cannot reset answers 200, as to a look-up.
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -2,20 +2,18 @@
 
 import msgspec
 
-from streams.gateway.document import MAX_INTEGER_LENGTH
-from streams.gateway.story import Story
+from streams.gateway.story import GREATEST_SEQUENCE_NUMBER, Story
 from streams.gateway.verdict import Finding, finding, quote_some
 from streams.gateway.vocabulary import Vocabulary
 
-GREATEST_SEQUENCE_NUMBER = 10**MAX_INTEGER_LENGTH - 1
+_OVERHEAD = 1200  # bytes: more than an envelope takes, with every 1.0 member at its least
 _TOLERATED = "Tolerated, because this snapshot ends the story."
 
 
-def excused(last: Story, new: Story, vocabulary: Vocabulary, room: int) -> tuple[Story, list[Finding]]:
-    """The last state, less what `new` lacks and could not have had, and a note on each such thing.
-
-    `room` is how many more bytes the new snapshot may have.
-    """
+def excused(
+    story_id: str, last: Story, new: Story, vocabulary: Vocabulary, max_bytes: int
+) -> tuple[Story, list[Finding]]:
+    """The last state, less what `new` lacks and could not have had, and a note on each such thing."""
     notes, sequence_number = [], last.sequence_number
 
     def note(rule_id: str, what: str) -> None:
@@ -39,8 +37,8 @@ def excused(last: Story, new: Story, vocabulary: Vocabulary, room: int) -> tuple
         what = f"The last snapshot also had the assets {quote_some(dropped)}, whose types SOM 1.0 lacks."
         note("snapshot.assets_dropped", what)
     missing = {asset: kind for asset, kind in assets.items() if asset not in new.assets}
-    if missing and _least_bytes(missing) > room:
-        what = f"The last snapshot also had the assets {quote_some(missing)}, which would pass the size limit here."
+    if missing and _least_bytes(story_id, new, assets) > max_bytes:
+        what = f"The last snapshot also had the assets {quote_some(missing)}, and the size limit leaves no room."
         note("snapshot.assets_dropped", what)
         assets = {asset: kind for asset, kind in assets.items() if asset not in missing}
     if retyped := [asset for asset in foreign if asset in new.assets]:
@@ -50,7 +48,9 @@ def excused(last: Story, new: Story, vocabulary: Vocabulary, room: int) -> tuple
     return msgspec.structs.replace(last, sequence_number=sequence_number, members=members, assets=assets), notes
 
 
-def _least_bytes(assets: dict[str, str]) -> int:
-    """What listing them adds to a snapshot, each with a comma."""
+def _least_bytes(story_id: str, story: Story, assets: dict[str, str]) -> int:
+    """What is sure to be enough for the barest snapshot that lists these assets."""
     listed = [{"asset_id": asset, "asset_type": kind, "status": "READY"} for asset, kind in assets.items()]
-    return len(msgspec.json.encode(listed)) - 1
+    return _OVERHEAD + len(
+        msgspec.json.encode([story_id, story.sequence_number, story.updated_at, story.writer, listed])
+    )

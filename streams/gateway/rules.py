@@ -90,7 +90,8 @@ _TABLE = (
          "A message about another story, with the same id, is being committed.",
          "Give each new message a new id."),
     Rule("sequence_number.not_increasing", 409, "sequence", "sequence", "/payload/sequence_number",
-         "The sequence number is no higher than that of the story's last accepted snapshot.", _RESYNC),
+         "The sequence number is no higher than that of the story's last accepted snapshot. It is a note where a 1.0 "
+         "snapshot ends the story, and the number is the greatest that the bus can read.", _RESYNC),
     Rule("updated_at.backwards", 409, "sequence", "sequence", "/payload/updated_at",
          "updated_at lies before that of the last snapshot. The same instant is allowed.",
          "Send at least that instant. If a wrong clock has put it far ahead, an admin can reset the story."),

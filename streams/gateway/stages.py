@@ -73,7 +73,7 @@ class Candidate(msgspec.Struct, gc=False):
     own_link: bytes | None = None  # link events only: the link's term
     leads_to_air: bool = False
     vocabulary: Vocabulary | None = None  # snapshots only
-    room_to_end: int | None = None  # only a 1.0 snapshot that ends its story: the bytes left below the size limit
+    ends_within: int | None = None  # only a 1.0 snapshot that ends its story: the size limit
 
     def belong_to(self, story_key: bytes, story_name: bytes | None) -> None:
         self.story_key, self.story_name, self.undecided = story_key, story_name, None
@@ -160,7 +160,7 @@ class Gateway:
         if kind == "story.context":
             candidate.story, candidate.vocabulary = story_in(payload, correlation_id, system_id), self._som.vocabulary
             if payload["story_type"] in TERMINAL_TYPES and is_1_0(message["som_version"]):
-                candidate.room_to_end = self.max_bytes - len(raw)
+                candidate.ends_within = self.max_bytes
         else:
             named = references(terms.workspace, correlation_id, *named_in(payload))
             candidate.undecided = named if story_id is None else None
@@ -195,13 +195,7 @@ def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
         return refuse("commit.contention", f"{quote(candidate.message_id)} is being committed for another story.")
 
     if new is not None and (last := ledger.story(candidate.story_key)) is not None:
-        violations, story_notes = sequence_violations(last, new, candidate.vocabulary), sequence_notes(last, new)
-        if violations and candidate.vocabulary and candidate.room_to_end is not None:
-            within_reach, excuses = excused(last, new, candidate.vocabulary, candidate.room_to_end)
-            violations, story_notes = (
-                sequence_violations(within_reach, new, candidate.vocabulary),
-                excuses + story_notes,
-            )
+        violations, story_notes = _sequence_findings(candidate, last, new)
         if violations:
             return refuse_for(violations)
         if new.writer != last.owner:
@@ -236,6 +230,16 @@ def decide(candidate: Candidate, ledger: Ledger, at: int) -> Verdict:
     if notes:
         accepted.tolerated, accepted.truncated = notes[:MAX_FINDINGS], len(notes) > MAX_FINDINGS
     return accepted
+
+
+def _sequence_findings(snapshot: Candidate, last: Story, new: Story) -> tuple[list[Finding], list[Finding]]:
+    """Violations and notes."""
+    vocabulary = snapshot.vocabulary
+    violations, notes = sequence_violations(last, new, vocabulary), sequence_notes(last, new)
+    if violations and vocabulary and snapshot.ends_within is not None:
+        within_reach, excuses = excused(snapshot.story_id or "", last, new, vocabulary, snapshot.ends_within)
+        return sequence_violations(within_reach, new, vocabulary), excuses + notes
+    return violations, notes
 
 
 def labels_in(message: Any) -> Labels:

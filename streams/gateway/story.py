@@ -4,11 +4,14 @@ from typing import Any
 
 import msgspec
 
+from streams.gateway.document import MAX_INTEGER_LENGTH
 from streams.gateway.instants import is_earlier
 from streams.gateway.verdict import Finding, finding, quote, quote_some
 from streams.gateway.vocabulary import Vocabulary
 
 TERMINAL_TYPES = frozenset({"KILLED", "SPIKED", "ARCHIVED"})
+GREATEST_SEQUENCE_NUMBER = 10**MAX_INTEGER_LENGTH - 1
+_NONE_GREATER = "The bus can read no greater one. End the story with that same number, or have an admin reset it."
 _NEWER = "the newer som_version. Only a 1.0 snapshot that ends the story may do without"
 _IN_THE_SHELL = "Keep listing the clip in the shell, even when it has moved to its real story."
 
@@ -52,7 +55,8 @@ def sequence_violations(last: Story, new: Story, vocabulary: Vocabulary | None =
     found = []
     if new.sequence_number <= last.sequence_number:
         what = f"sequence_number is {quote(new.sequence_number)}, and the last was {quote(last.sequence_number)}."
-        found.append(finding("sequence_number.not_increasing", what))
+        way = _NONE_GREATER if last.sequence_number == GREATEST_SEQUENCE_NUMBER else ""
+        found.append(finding("sequence_number.not_increasing", what, way))
     if is_earlier(new.updated_at, last.updated_at):
         what = f"updated_at is {quote(new.updated_at)}, before the last, {quote(last.updated_at)}."
         found.append(finding("updated_at.backwards", what))

@@ -66,9 +66,9 @@ class Claims:
         standby.on_broadcast = self._follow
 
     async def claim(
-        self, claims: list[PartitionClaim], wanted: Set[bytes], terms: Set[bytes], before_waiting: Callable[[], None]
+        self, claims: list[PartitionClaim], wanted: Set[bytes], awaited: Set[bytes], before_waiting: Callable[[], None]
     ) -> Set[bytes]:
-        """The ids of `wanted` that another worker may still accept, once the store is level for `terms`.
+        """The ids of `wanted` that another worker may still accept, once the store is level for `awaited`.
 
         Raises TimeoutError if Kafka is silent.
         """
@@ -83,7 +83,7 @@ class Claims:
         async with asyncio.timeout(kafka.TIMEOUT):
             earlier = await returned
         rivals = [claim for claim in earlier if not wanted.isdisjoint(claim.ids)]
-        changing = [claim for claim in earlier if not terms.isdisjoint(claim.ids)] if terms else []
+        changing = [claim for claim in earlier if not awaited.isdisjoint(claim.ids)] if awaited else []
         if rivals or changing:
             before_waiting()
         deadline = time.monotonic() + PATIENCE

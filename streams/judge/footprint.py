@@ -16,7 +16,7 @@ _MOST_TERMS = 10_000  # in one fetch's claim, which must fit in a record
 class Footprint:
     def __init__(self, ledger: TableLedger, by_story: bool) -> None:
         self.ids_read: set[bytes] = set()
-        self.terms_read: set[bytes] = set()
+        self.awaited: set[bytes] = set()  # terms and ids, whose earlier claims must have ended
         self._ledger = ledger
         self._by_story = by_story
         self._room = _MOST_TERMS
@@ -31,6 +31,9 @@ class Footprint:
                 elif request.home != request.partition:
                     continue
                 self.ids_read.add(message.id_key)
+                if message.story_id is None and request.attestation and request.attestation.origin:
+                    # Its forwarder has claimed this id too. That is no rival, however late the store shows it.
+                    self.awaited.add(message.id_key)
                 if request.kind is Kind.PUBLISH:
                     ids.append(message.id_key)
                     if message.own_link:
@@ -50,4 +53,4 @@ class Footprint:
 
     def _read(self, terms: list[bytes]) -> None:
         if terms and self._by_story:
-            self.terms_read.update([term[:TERM_BYTES] for term in terms], [_EVERY_TERM])
+            self.awaited.update([term[:TERM_BYTES] for term in terms], [_EVERY_TERM])

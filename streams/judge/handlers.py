@@ -63,7 +63,8 @@ class Handlers:
         asked, key, story = self._story_for(request)
         arrival, status = request.arrival, 200
         who = arrival.workspace, arrival.producer or "", request.appended_at
-        if story is not None and asked.reset:
+        # A worker of an earlier version would fail on a story's tombstone, so until none is left this is a look-up.
+        if story is not None and asked.reset and self._placement.by_story:
             self._ledger.put_story(key, None)
             forgotten = {
                 "story_type": story.story_type,

@@ -51,12 +51,12 @@ class Judge(AssignmentListener):
             return
         claims, footprint = [], Footprint(self._ledger, self._placement.by_story)
         for partition, admitted in requests.items():
-            if written := footprint.add(admitted):
+            if (written := footprint.add(admitted)) and partition in self._epochs:  # a surplus one only forwards
                 claims.append(PartitionClaim(partition, self._epochs[partition], admitted[-1].offset, written))
-        if claims or footprint.ids_read or footprint.terms_read:
+        if claims or footprint.ids_read or footprint.awaited:
             # A rival may in turn be waiting for an earlier claim of ours, so that is committed before any wait.
             self._ledger.contended_ids = await self._claims.claim(
-                claims, footprint.ids_read, footprint.terms_read, fetch.commit_earlier
+                claims, footprint.ids_read, footprint.awaited, fetch.commit_earlier
             )
 
     def settle(self, part: Part, requests: list[Request]) -> None:

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -6,8 +7,9 @@ from uuid import uuid4
 
 import pytest
 
-from tests.harness import headers
+from tests.harness import headers, until
 from tests.messages import event, rules, snapshot
+from tests.story_messages import Desk
 
 
 def hand_off(client, story_id, owner):
@@ -96,3 +98,50 @@ def test_only_an_admin_hands_off(bus, regular):
 def test_a_handoff_needs_an_owner(bus, regular, body):
     response = bus.admin("POST", f"/v1/tenants/{regular.workspace}/stories/any/handoff", data=body)
     assert outcome(response) == (400, "request.invalid")
+
+
+def test_a_reset_forgets_the_story_so_that_a_right_clock_can_go_on(bus, client):
+    desk, path = Desk("story"), f"/v1/tenants/{client.workspace}/stories/story/reset"
+    assert outcome(bus.admin("POST", path)) == (404, "story.not_found")
+    assert outcome(client.publish(desk.snapshot(updated_at="2099-01-01T00:00:00Z"))) == (202,)
+    assert outcome(client.publish(next_one := desk.snapshot("KILLED"))) == (409, "updated_at.backwards")
+    assert outcome(client.request("POST", path)) == (403, "admin.required")
+
+    before, response = client.story("story").json(), bus.admin("POST", path)
+    assert (response.status_code, response.json()) == (200, before)
+    assert outcome(client.story("story")) == (404, "story.not_found")
+    assert outcome(client.publish(next_one)) == (202,)
+    assert outcome(client.publish(desk.event("telling.started"))) == (202, "story.killed")
+    [record] = bus.values_of("admin", workspace=client.workspace, action="story.reset")
+    assert (record["who"], record["target"]) == ("admin", "story")
+    assert record["details"]["forgotten"]["updated_at"] == "2099-01-01T00:00:00Z"
+
+
+def test_a_link_for_a_killed_story_is_refused_by_policy_on_every_way_in_and_counted(bus):
+    client, desks = bus.connect(bus.workspace(killed_stories="refuse")), [Desk() for _ in range(6)]
+    for desk in desks:  # most are on another partition than their links' keys
+        assert outcome(client.publish(desk.snapshot("KILLED"))) == (202,)
+        link = desk.stray("link.committed")
+        assert outcome(client.validate(link)) == outcome(client.publish(link)) == (409, "story.killed")
+        assert rules(client.request("POST", "playground", link).json()["verdict"]) == ["story.killed"]
+        assert rules(client.direct(link)) == rules(client.bulk([link]).json()["events"][0]) == ["story.killed"]
+        assert outcome(client.publish(desk.event("telling.started"))) == (202, "story.killed")
+
+    refused = bus.values_of("refused", workspace=client.workspace)
+    assert Counter(each["story_id"] for each in refused) == {desk.story_id: 3 for desk in desks}
+
+    def counted(message_type, status):
+        labels = {"workspace": client.workspace, "message_type": message_type, "status": status}
+        return bus.workers[0].metric("somgate_worker_story_killed_total", **labels)
+
+    until(lambda: (counted("link.committed", "409"), counted("telling.started", "202")) == (18, 6), "the counts", 10)
+
+
+@pytest.mark.parametrize("story_id", ["", "🌧\n", "x" * 1020, "x" * 5000], ids=["empty", "odd", "long", "hashed"])
+def test_the_header_names_any_story_as_its_key_does(bus, client, story_id):
+    life = Desk(story_id).life()
+    assert [outcome(client.publish(each)) for each in life] == [(202,)] * 6 + [(202, "story.killed"), (202,)]
+    records = bus.accepted(client.workspace)
+    assert {(record.partition(), dict(record.headers())["story_id"] or b"") for record in records} == {
+        (records[0].partition(), records[0].key() or b"")
+    }

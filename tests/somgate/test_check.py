@@ -15,6 +15,7 @@ from schemas import SOM_PACK
 from somgate.commands.check import check
 from somgate.commands.message_files import read_messages
 from tests.messages import encode, event, padded, rules, snapshot
+from tests.story_messages import Desk
 
 app = typer.Typer()
 app.command()(check)
@@ -206,6 +207,14 @@ def test_workspace_policies_are_flags(write):
     assert run(file).exit_code == 0
     result = run("--json", "--refuse-non-owner", "--refuse-unknown-types", file)
     assert [each["status"] for each in verdicts(result)] == [202, 409, 400]
+
+
+def test_a_kill_is_noted_or_refused_as_on_a_bus(write):
+    desk = Desk()
+    file = write(lines(desk.snapshot("KILLED"), desk.stray("link.committed"), desk.event("telling.started")))
+    for flags, link_status in (((), 202), (("--refuse-killed",), 409)):
+        found = [(each["status"], *rules(each)) for each in verdicts(run("--json", *flags, file))]
+        assert found == [(202,), (link_status, "story.killed"), (202, "story.killed")]
 
 
 def test_the_reference_library_words_the_violation(write):

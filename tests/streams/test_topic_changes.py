@@ -8,6 +8,7 @@ from tests.chaos.cluster import events, set_topic_config
 from tests.harness import story_on, until
 from tests.messages import padded, rules, snapshot
 from tests.somgate.commands import settings_of, somgate
+from tests.story_messages import Desk
 from tests.streams.test_enrolment import grow
 
 
@@ -32,6 +33,8 @@ def test_scratch_topics_heal_and_added_partitions_are_judged_with_no_restart(new
     messages = [snapshot(story_id, seq) for seq in (1, 2, 2) for story_id in stories]
     assert bus.statuses(client.backlog(messages, partition=2)) == {202: 20, 409: 10}
     assert bus.statuses(client.backlog([{}], partition=2)) == {400: 1}
+    tellings = client.backlog(Desk().life(), partition=2)
+    assert [rules(bus.verdict(each)) for each in tellings] == [[]] * 6 + [["story.killed"], []]
     for worker in bus.workers:
         until(lambda: worker.metric("somgate_worker_surplus_partitions") == 1, "the alarm")  # noqa: B023
         assert any("gained partitions" in event["event"] for event in events(worker))

@@ -135,6 +135,24 @@ def test_stories_that_share_a_correlation_id_are_told_apart_by_asset_and_link(tw
         assert [message_id for _, message_id, _ in found[desk.story_id][-3:]] == [each["message_id"] for each in life]
 
 
+def test_a_refused_snapshot_in_a_bulk_does_not_send_its_storys_events_astray(two):
+    client, desks = two.connect(), [Desk() for _ in range(12)]
+    assert client.bulk([desk.snapshot() for desk in desks]).ok
+    lives = [
+        [
+            desk.snapshot(assets=[]) | {"correlation_id": str(uuid4())},
+            desk.event("telling.started"),
+            desk.snapshot("KILLED") | {"correlation_id": str(uuid4())},
+        ]
+        for desk in desks
+    ]
+    events = client.bulk(in_turns(lives)).json()["events"]
+    assert [each["status_code"] for each in events] == [409] * 12 + [202] * 24
+    found = placed(two, client)
+    for desk, life in zip(desks, lives, strict=True):
+        assert [message_id for _, message_id, _ in found[desk.story_id][1:]] == [m["message_id"] for m in life[1:]]
+
+
 def test_an_ingress_learns_where_a_story_is_and_saves_the_forward(two):
     first, second = on_each_ingress(two.connect())
     desks = (Desk() for _ in range(1000))
