@@ -81,7 +81,10 @@ class OwnedPartition:
 
     def turn(self) -> bool:
         """Whether there is more to do at once."""
-        more, pending, self._pending = False, self._pending, []
+        pending, self._pending = self._pending, []
+        if any(each and isinstance(each.ask, requests.ReadSnapshot | requests.ListSnapshots) for _, each in pending):
+            self.jobs.hurry()
+        more = self.jobs.turn()
         for steps, request in pending:
             with suppress(StopIteration):
                 more |= next(steps) if self._services.has_room else True
@@ -90,7 +93,7 @@ class OwnedPartition:
         for served in self.queues.values():
             if served.due_at <= now:
                 more |= served.turn(now)
-        return self.jobs.turn() or more
+        return more
 
     def _serve(self, request: Request) -> Steps[None]:
         try:
@@ -107,9 +110,9 @@ class OwnedPartition:
         if isinstance(ask, requests.ListQueues):
             return (yield from self._list_queues(request))
         if isinstance(ask, requests.ReadSnapshot):
-            return (yield from self._with_fresh_snapshots(snapshot_answers.read(services, request, ask)))
+            return (yield from snapshot_answers.read(services, request, ask))
         if isinstance(ask, requests.ListSnapshots):
-            return (yield from self._with_fresh_snapshots(snapshot_answers.listing(services, request, ask)))
+            return (yield from snapshot_answers.listing(services, request, ask))
         if (served := self.queues.get(request.consumer or "")) is None:
             raise refusal("producer.not_registered", f"The consumer {quote(request.consumer)} is deleted.")
         if isinstance(ask, requests.Pull) and served.owned.connection.suspended:
@@ -119,16 +122,6 @@ class OwnedPartition:
         finally:
             if isinstance(ask, requests.Seek):
                 self._remove_earlier_epochs(served)
-
-    def _with_fresh_snapshots(self, steps: Steps[bytes]) -> Steps[bytes]:
-        while True:
-            try:
-                busy = next(steps)
-            except StopIteration as end:
-                body: bytes = end.value
-                return body
-            self.jobs.hurry()
-            yield busy
 
     def _list_queues(self, request: Request) -> Steps[bytes]:
         found = {}

@@ -84,7 +84,9 @@ def test_a_waiting_poll_returns_with_the_first_message(bus, client, consumer):
 def test_a_look_changes_nothing(client, consumer):
     sent = publish(client, snapshot())
     before = status(consumer)
-    assert [(ids(seen := consumer.pull(visibility=0)), seen[0]["receive_count"]) for _ in range(3)] == [(sent, 1)] * 3
+    for _ in range(3):
+        seen = consumer.pull(visibility=0)
+        assert (ids(seen), seen[0]["receive_count"]) == (sent, 1)
     assert status(consumer) == before
 
 
@@ -121,7 +123,8 @@ def test_dead_letters_are_listed_redriven_and_discarded(bus, client):
     assert (consumer.pull(), counts(consumer)) == ([], (0, 0, 3, 0))
     page = dead_letters(consumer, limit=2)
     last = dead_letters(consumer, cursor=page["next"])
-    assert (sorted(ids(listed := page["items"] + last["items"])), last["next"]) == (sorted(sent), None)
+    listed = page["items"] + last["items"]
+    assert (sorted(ids(listed)), last["next"]) == (sorted(sent), None)
 
     results = consumer.queue("POST", "dead-letters/discard", {"ids": [listed[0]["id"], "9:9", "x"]}).json()
     assert (results["ok"], failures(results)) == ([listed[0]["id"]], ["dead_letter.not_found"] * 2)
