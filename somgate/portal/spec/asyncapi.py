@@ -10,7 +10,8 @@ _ABOUT = (
     "The Kafka topics of a somgate bus. Read with `isolation.level=read_committed`. Every topic spans all workspaces, "
     "and the intake holds live tokens, so reading one is a privilege over the whole bus."
 )
-_STORY_KEY = "payload.story_id, else correlation_id in lower case. Past 1,024 bytes, its SHA-256 in hexadecimal."
+_BOUNDED = "Past 1,024 bytes, its SHA-256 in hexadecimal."
+_STORY_KEY = f"payload.story_id, else correlation_id in lower case. {_BOUNDED}"
 _RESTORED_AT = "When the bus was last restored from a backup, in RFC 3339. Absent if it never was."
 
 
@@ -45,7 +46,12 @@ _TOPICS = {
                 "received_at": "When it reached the intake, in RFC 3339.",
                 "intake": "Its place there, as partition:offset.",
             },
-            {"tolerated": "The verdict's notes, as a JSON array.", "restored_at": _RESTORED_AT} | TRACE_HEADERS,
+            {
+                "story_id": f"The story that the bus decided it belongs to, if any. {_BOUNDED}",
+                "tolerated": "The verdict's notes, as a JSON array.",
+                "restored_at": _RESTORED_AT,
+                **TRACE_HEADERS,
+            },
         ),
     ),
     "refused": _Topic("A record of each refused attempt, with its body.", "RefusalRecord", f"If known: {_STORY_KEY}"),

@@ -114,6 +114,8 @@ BY_TAG: dict[str, list[Operation]] = {
         Operation("story", f"GET {_STORY_PATH}", "anyone", "Get a story's state", ref("StoryState")),
         Operation("handoff", f"POST {_STORY_PATH}/handoff", "admin", "Give a story another owner",
                   ref("StoryState"), body=_object(owner=_TEXT | {"minLength": 1, "maxLength": 1024})),
+        Operation("reset_story", f"POST {_STORY_PATH}/reset", "admin",
+                  "Forget a story's state, and get what it was", ref("StoryState")),
         Operation("timeline", f"GET {TENANT}/timeline", "reader",
                   "List a story's messages, refusals, hand-offs and resets", Page[Item], shapes.TimelineQuery),
         Operation("on_air", f"GET {TENANT}/on-air", "reader",

@@ -2,6 +2,8 @@
 import { all, forget, get, session, signOut, tab, underRoot } from "./api.js";
 import { actionsView, auditView } from "./audit.js";
 import { connectionsView, newWorkspace } from "./connections.js";
+import { consumersView } from "./consumers.js";
+import { deadLettersView } from "./dead-letters.js";
 import { button, empty, failure, fill, h, loading, select, showSection } from "./dom.js";
 import { playgroundView } from "./playground.js";
 import { signInView } from "./sign-in.js";
@@ -13,6 +15,8 @@ const VIEWS = new Map([
   ["story", { view: storyView, section: "stories" }],
   ["audit", { view: auditView, section: "audit", readers: true }],
   ["actions", { view: actionsView, section: "audit", readers: true }],
+  ["consumers", { view: consumersView, section: "consumers", readers: true }],
+  ["dead-letters", { view: deadLettersView, section: "consumers", readers: true }],
   ["playground", { view: playgroundView, section: "playground" }],
   ["connections", { view: connectionsView, section: "connections", readers: true }],
 ]);
@@ -74,7 +78,10 @@ async function show(reason) {
           failure(error, () => show()),
         );
       forget();
-      reason = error.message;
+      reason =
+        error.rule === "admin.required"
+          ? "A consumer cannot use the portal. Sign in as an auditor to see its queue."
+          : error.message;
     }
   }
   if (signal.aborted) return;

@@ -1,7 +1,7 @@
 import { address, all, get, query, request, session, tenant } from "./api.js";
 import { chart } from "./chart.js";
 import { badge, button, empty, failure, field, fill, h, head, loading, save, select, time, toast } from "./dom.js";
-import { feed, repeat } from "./feed.js";
+import { feedTable, repeat } from "./feed.js";
 import { ruleLink, sender, showRecord, storyLink } from "./record.js";
 
 const RANGES = [
@@ -15,6 +15,11 @@ const RANGES = [
 const SOURCES = [["", "Any"], ...["schema", "conformance", "sequence", "policy"].map((name) => [name, name])];
 const ACTIONS = {
   "story.handoff": "Handed off a story",
+  "story.reset": "Reset a story",
+  "queue.redrive": "Redrove dead letters",
+  "queue.discard": "Discarded dead letters",
+  "queue.seek": "Moved a queue",
+  "queue.expired": "Messages expired unread",
   "connection.create": "Created a connection",
   "connection.update": "Changed grants",
   "connection.rotate": "Rotated a secret",
@@ -34,25 +39,6 @@ function tabs(view, bus) {
     );
   const ofBus = session.busAdmin && [tab("Unidentified callers", "audit", "1"), tab("Bus events", "actions", "1")];
   return h("nav.tabs", { "aria-label": "Audit" }, tab("Refusals", "audit"), tab("Admin actions", "actions"), ofBus);
-}
-
-function table(titles, options) {
-  const { notice, list, foot } = feed({ ...options, list: h("tbody") });
-  return [
-    notice,
-    h(
-      "table",
-      h(
-        "thead",
-        h(
-          "tr",
-          titles.map((title) => h("th", { scope: "col" }, title)),
-        ),
-      ),
-      list,
-    ),
-    foot,
-  ];
 }
 
 function refusalRow(scope, item) {
@@ -160,7 +146,7 @@ export function auditView({ bus, ...initial }, signal) {
     repeat(() => (!drawn || isLive()) && drawChart(), 15_000, until); // time moves on, even when nothing is refused
     const nothing = () => empty("No refusals", "None matches these filters. New ones show here as they happen.");
     const options = { page, row: (item) => refusalRow(scope, item), nothing, signal: until, live: isLive };
-    fill(rows, table(["Received", "Status", "Rule", "Producer", "Story", "Original"], options));
+    fill(rows, feedTable(["Received", "Status", "Rule", "Producer", "Story", "Original"], options));
   }
 
   function chooseRule(rule) {
@@ -209,7 +195,7 @@ function actionRow({ when, who, action, target, target_name, details }) {
     h("td", h("strong", { title: action }, ACTIONS[action] ?? action)),
     h(
       "td",
-      h("span.clip", { title: target }, action === "story.handoff" ? storyLink(target) : (target_name ?? target)),
+      h("span.clip", { title: target }, action.startsWith("story.") ? storyLink(target) : (target_name ?? target)),
     ),
     h("td.main", said.length > 0 && h("ul.changes", said.map(detail))),
   );
@@ -222,6 +208,6 @@ export function actionsView({ bus }, signal) {
       "Nothing yet",
       bus ? "A loss of intake records would show here." : "Hand-offs, rotations and changes to grants show here.",
     );
-  const rows = table(["When", "Who", "Action", "Target", "Details"], { page, row: actionRow, nothing, signal });
+  const rows = feedTable(["When", "Who", "Action", "Target", "Details"], { page, row: actionRow, nothing, signal });
   return [head("Audit", "Who changed what, and when."), tabs("actions", bus), h("section.card", rows)];
 }

@@ -1,48 +1,16 @@
 import { all, call, get, session, tab, tenant } from "./api.js";
-import { ask, badge, button, dialog, empty, facts, field, form, h, head, load, select, toast } from "./dom.js";
+import { ask, badge, button, count, dialog, empty, field, fill, h, head, load, select, table, toast } from "./dom.js";
+import { grantFields, grantsOf } from "./grants.js";
+import { policy } from "./policy.js";
 
 const TONES = { active: "good", suspended: "warn", unverified: "info" };
+export const statusBadge = (status) => badge(TONES[status] ?? "quiet", status);
 const ROLES = [
   ["producer", "Producer: publishes messages"],
+  ["consumer", "Consumer: pulls messages from its queue"],
   ["auditor", "Auditor: reads everything, changes nothing"],
   ["admin", "Admin: manages this workspace"],
 ];
-
-function grantFields({ system_ids = [], message_types = ["*"], daily_quota, rate_limit }) {
-  const list = (name, values) => h("textarea.mono", { name, rows: 3, spellcheck: "false" }, values.join("\n"));
-  const number = (name, value, more) => h("input", { name, value, type: "number", ...more });
-  return h(
-    "div.pair",
-    field("System ids", list("system_ids", system_ids), "One a line, or * for any."),
-    field("Message types", list("message_types", message_types), "One a line: a type, link.* or *."),
-    field(
-      "Daily quota",
-      number("daily_quota", daily_quota, { min: 0, placeholder: "None" }),
-      "Accepted messages per UTC day.",
-    ),
-    field(
-      "Rate limit",
-      number("rate_limit", rate_limit, { min: 0.001, step: "any", placeholder: "Default" }),
-      "Requests a second.",
-    ),
-  );
-}
-
-function grantsOf(values) {
-  const lines = (text) =>
-    text
-      .split("\n")
-      .map((line) => line.trim())
-      .filter(Boolean);
-  const number = (text) => (text === "" ? null : Number(text));
-  return {
-    name: values.name,
-    system_ids: lines(values.system_ids),
-    message_types: lines(values.message_types),
-    daily_quota: number(values.daily_quota),
-    rate_limit: number(values.rate_limit),
-  };
-}
 
 const nameField = (value) => field("Name", h("input", { name: "name", value, required: true, maxlength: 256 }));
 
@@ -77,8 +45,8 @@ function create(reload) {
       text("Key set URL", "jwks_uri", "Optional. For an issuer whose discovery document cannot be read."),
     ),
   );
-  const grants = grantFields({});
-  const role = select({ name: "role", onchange: () => (grants.hidden = role.value !== "producer") }, ROLES);
+  const grants = h("div", grantFields({ role: "producer" }));
+  const role = select({ name: "role", onchange: () => fill(grants, grantFields({ role: role.value })) }, ROLES);
   ask(
     "New connection",
     "Create",
@@ -86,7 +54,12 @@ function create(reload) {
     async (values) => {
       const { issuer, audience, subject } = values;
       const principal = issuer || audience || subject ? { issuer, audience, subject } : null;
-      const asked = { ...grantsOf(values), role: values.role, principal, jwks_uri: values.jwks_uri || null };
+      const asked = {
+        ...grantsOf(values.role, values),
+        role: values.role,
+        principal,
+        jwks_uri: values.jwks_uri || null,
+      };
       if (asked.role === "producer" && !asked.system_ids.length)
         throw new Error("A producer needs a system id, or * for any.");
       const created = await call("POST", `${tenant()}/connections`, asked);
@@ -99,12 +72,13 @@ function create(reload) {
 function actions(connection, reload) {
   const { name, status, principal } = connection;
   const path = `${tenant()}/connections/${connection.client_id}`;
+  const queue = (fate) => (connection.role === "consumer" ? ` Its queue ${fate}.` : "");
   const done = (text) => (toast(text), reload());
   const confirmed = (verb, warning, act) =>
     button(verb, () => ask(`${verb} ${name}?`, verb, h("p", warning), act, "danger"), "small");
   const direct = (verb, act) => button(verb, () => act().catch((error) => toast(error.message)), "small");
   const edit = async (values) => {
-    await call("PATCH", path, grantsOf(values));
+    await call("PATCH", path, grantsOf(connection.role, values));
     done("The grants are saved.");
   };
   return [
@@ -118,22 +92,28 @@ function actions(connection, reload) {
         ),
     status === "suspended"
       ? direct("Resume", () => call("POST", `${path}/resume`).then(() => done(`${name} is resumed.`)))
-      : confirmed("Suspend", "Its requests are refused until it is resumed.", () =>
+      : confirmed("Suspend", `Its requests are refused until it is resumed.${queue("goes on filling")}`, () =>
           call("POST", `${path}/suspend`).then(() => done(`${name} is suspended.`)),
         ),
-    confirmed("Delete", "This cannot be undone.", () => call("DELETE", path).then(() => done(`${name} is deleted.`))),
+    confirmed("Delete", `This cannot be undone.${queue("goes with it, dead letters included")}`, () =>
+      call("DELETE", path).then(() => done(`${name} is deleted.`)),
+    ),
   ];
 }
 
-function table(connections, reload) {
-  if (!connections.length) return empty("No connections", "A system needs one to publish, and a person to sign in.");
+function listing(connections, reload) {
+  if (!connections.length)
+    return empty("No connections", "A system needs one to publish or to consume, and a person to sign in.");
   const admin = session.role === "admin";
   const chips = (values) => (values.length ? values.map((value) => h("span.chip", value)) : h("span.muted", "None"));
   const row = (each) => {
     const limits = [
       each.daily_quota != null && `${each.daily_quota.toLocaleString("en")} a day`,
       each.rate_limit != null && `${each.rate_limit.toLocaleString("en")} a second`,
+      each.role === "consumer" &&
+        (each.max_receives ? `${count(each.max_receives, "receive")} a message` : "No dead letters"),
     ];
+    const filtered = ["producer", "consumer"].includes(each.role);
     return h(
       "tr",
       h(
@@ -143,50 +123,16 @@ function table(connections, reload) {
         each.principal && h("p.muted", each.principal.issuer),
         each.jwks_uri && h("p.muted", `Keys: ${each.jwks_uri}`),
       ),
-      h("td", each.role),
-      h("td", badge(TONES[each.status], each.status)),
-      h("td", each.role === "producer" && chips(each.system_ids)),
-      h("td", each.role === "producer" && chips(each.message_types)),
+      h("td", each.role, each.read_snapshots && h("p.muted", "reads snapshots")),
+      h("td", statusBadge(each.status)),
+      h("td", filtered && chips(each.system_ids)),
+      h("td", filtered && chips(each.message_types)),
       h("td", limits.filter(Boolean).join(", ")),
       admin && h("td.end", actions(each, reload)),
     );
   };
-  const titles = ["Name", "Role", "Status", "Systems", "Message types", "Limits", admin && "Manage"].filter(Boolean);
-  return h(
-    "table",
-    h(
-      "thead",
-      h(
-        "tr",
-        titles.map((title) => h("th", { scope: "col" }, title)),
-      ),
-    ),
-    h("tbody", connections.map(row)),
-  );
-}
-
-function policy({ ownership, unknown_types }) {
-  const owners = "A snapshot from a system that does not own the story";
-  const unknown = "A message type that SOM has no schema for";
-  const choices = (lenient) => [
-    [lenient, "Accept it with a note"],
-    ["refuse", "Refuse it"],
-  ];
-  if (session.role !== "admin") {
-    const word = (value) => (value === "refuse" ? "Refused" : "Accepted with a note");
-    return h("dl.facts.list", facts({ [owners]: word(ownership), [unknown]: word(unknown_types) }));
-  }
-  const fields = h(
-    "div.pair",
-    field(owners, select({ name: "ownership" }, choices("warn"), ownership)),
-    field(unknown, select({ name: "unknown_types" }, choices("allow"), unknown_types)),
-  );
-  return form(
-    "Save the policy",
-    fields,
-    (values) => call("PATCH", tenant(), values).then(() => toast("The policy is saved.")),
-    "plain",
-  );
+  const titles = ["Name", "Role", "Status", "Systems", "Message types", "Limits", admin && "Manage"];
+  return table(titles, h("tbody", connections.map(row)));
 }
 
 export function newWorkspace() {
@@ -200,7 +146,7 @@ export function newWorkspace() {
 export function connectionsView() {
   const list = h("section.card", { "aria-label": "Connections" });
   const settings = h("div");
-  const reload = () => load(list, async () => table(await all(`${tenant()}/connections`), reload));
+  const reload = () => load(list, async () => listing(await all(`${tenant()}/connections`), reload));
   reload();
   load(settings, async () => policy(await get(tenant())));
   const tools = [

@@ -50,6 +50,9 @@ export function head(title, about, ...tools) {
 
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 
+export const checkbox = (label, name, checked, hint) =>
+  h("label.check", h("input", { type: "checkbox", name, checked }), h("span", label), hint && h("small", hint));
+
 /** `options` are pairs of value and label. */
 export function select(attributes, options, chosen) {
   const option = ([value, label]) => h("option", { value, selected: value === chosen }, label);
@@ -61,7 +64,46 @@ export const day = (date) => date.toLocaleDateString("en-GB", { day: "numeric", 
 
 export function time(instant) {
   const date = new Date(instant);
-  return h("time", { datetime: instant, title: instant }, h("span", day(date)), " ", clock(date));
+  const year = date.getFullYear() !== new Date().getFullYear() && ` ${date.getFullYear()}`;
+  return h("time", { datetime: instant, title: instant }, h("span", day(date), year), " ", clock(date));
+}
+
+/** In its largest unit and the next, such as "3 min 20 s". */
+export function duration(milliseconds) {
+  if (milliseconds < 1000) return `${milliseconds} ms`;
+  const seconds = Math.floor(milliseconds / 1000);
+  const parts = [
+    [Math.floor(seconds / 86_400), "d"],
+    [Math.floor(seconds / 3600) % 24, "h"],
+    [Math.floor(seconds / 60) % 60, "min"],
+    [seconds % 60, "s"],
+  ];
+  const first = parts.findIndex(([number]) => number > 0);
+  return parts
+    .slice(first, first + 2)
+    .flatMap((part) => (part[0] ? part : []))
+    .join(" ");
+}
+
+/** A place for a passing warning. It is left alone while the text stays, so that a screen reader says it once. */
+export function notice() {
+  const node = h("div.notices");
+  const say = (text) => node.textContent !== text && fill(node, text ? h("p.notice", { role: "status" }, text) : null);
+  return { node, say };
+}
+
+export function table(titles, body) {
+  return h(
+    "table",
+    h(
+      "thead",
+      h(
+        "tr",
+        titles.map((title) => title && h("th", { scope: "col" }, title)),
+      ),
+    ),
+    body,
+  );
 }
 
 /** Shows the loading state, then what `make` gives, or its failure. */
@@ -137,6 +179,6 @@ export function save(blob, name) {
 export function showSection(section, role) {
   for (const link of document.querySelectorAll("nav a[data-section]")) {
     link.ariaCurrent = link.dataset.section === section ? "page" : null;
-    link.hidden = role === "producer" && ["audit", "connections"].includes(link.dataset.section);
+    link.hidden = role === "producer" && ["audit", "consumers", "connections"].includes(link.dataset.section);
   }
 }

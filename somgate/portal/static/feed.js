@@ -1,5 +1,5 @@
 // A paged list that keeps itself current.
-import { button, failure, fill, h, loading } from "./dom.js";
+import { button, failure, fill, h, loading, notice, table } from "./dom.js";
 
 /** Calls `work` now, and then again after each pause while the tab is visible. */
 export async function repeat(work, milliseconds, signal) {
@@ -15,7 +15,7 @@ export async function repeat(work, milliseconds, signal) {
  * New items come at the start, or with `growsAtEnd` at the end. Rows that did not change are left alone.
  */
 export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (item) => item.id, growsAtEnd, live }) {
-  const notice = h("div");
+  const { node: notices, say } = notice();
   const foot = h("div.foot", loading());
   const more = button("Show more", () => update(true));
   let shown = new Map();
@@ -70,10 +70,11 @@ export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (i
     }));
   }
 
-  function say(text) {
-    if (notice.textContent !== text) fill(notice, text && h("p.notice", { role: "status" }, text));
-  }
-
   repeat(() => (!items || (live?.() ?? true)) && update(), 1000, signal);
-  return { notice, list, foot, parts: [notice, list, foot] };
+  return { notices, list, foot, parts: [notices, list, foot] };
+}
+
+export function feedTable(titles, options) {
+  const { notices, list, foot } = feed({ ...options, list: h("tbody") });
+  return [notices, table(titles, list), foot];
 }

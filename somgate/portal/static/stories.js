@@ -5,6 +5,7 @@ import { storyName } from "./record.js";
 
 const TONES = { ACTIVE: "good", PLANNED: "info", KILLED: "bad", SPIKED: "bad" };
 export const typeBadge = (type) => badge(Object.hasOwn(TONES, type) ? TONES[type] : "quiet", type);
+export const isKill = (type) => type === "KILLED" || type === "SPIKED";
 export const mayReadIndex = () => session.role !== "producer" && session.index;
 
 function row({ story_id, snapshot, accepted, refused, active_at }) {

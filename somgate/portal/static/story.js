@@ -1,119 +1,19 @@
-// One story: its state from the worker, and its timeline from the index.
+// One story: its state from the worker, and what aired and its timeline from the index.
 import { address, call, get, session, tenant } from "./api.js";
-import {
-  ask,
-  badge,
-  button,
-  count,
-  empty,
-  facts,
-  failure,
-  field,
-  fill,
-  h,
-  loading,
-  select,
-  time,
-  toast,
-} from "./dom.js";
+import { ask, badge, button, empty, facts, failure, field, fill, h, loading, notice, select, toast } from "./dom.js";
 import { feed, repeat } from "./feed.js";
-import { findingList, sender, showRecord, storyName } from "./record.js";
+import { onAirPanel } from "./on-air.js";
+import { storyName } from "./record.js";
 import { mayReadIndex, typeBadge } from "./stories.js";
+import { timelineRows, withMarks } from "./timeline.js";
 
-const ALWAYS_CHANGE = ["/payload/sequence_number", "/payload/updated_at"];
-const CHANGES_SHOWN = 6;
+const storyPath = (id) => `${tenant()}/stories/${encodeURIComponent(id)}`;
 
-function changeRow({ label, path, before, after }) {
-  return h(
-    "li",
-    h("span.label", { title: path }, label),
-    h(
-      "span",
-      before != null && h("del", before),
-      before != null && after != null && " → ",
-      after != null && h("ins", after),
-    ),
-  );
-}
-
-async function describeChanges(node, id) {
-  try {
-    const { previous, changes, truncated } = await get(`${tenant()}/records/${id}/changes`);
-    const rows = changes.filter((change) => !ALWAYS_CHANGE.includes(change.path)).map(changeRow);
-    const rest = rows.splice(CHANGES_SHOWN);
-    fill(
-      node,
-      rows.length
-        ? h("ul.changes", rows)
-        : h("p.muted", previous ? "The content is as before." : "The first snapshot on record."),
-      rest.length > 0 && h("details", h("summary", count(rest.length, "more change")), h("ul.changes", rest)),
-      truncated && h("p.muted", "There are more changes than are listed."),
-    );
-  } catch (error) {
-    fill(
-      node,
-      h(
-        "p.muted",
-        `The changes could not be read. ${error.message} `,
-        button("Try again", () => describeChanges(node, id)),
-      ),
-    );
-  }
-}
-
-/** Each comparison reads two messages from Kafka, so it waits until it is about to be seen. */
-function changesOf(id) {
-  const node = h("div", h("p.muted", "Comparing…"));
-  const observer = new IntersectionObserver(
-    (seen) => seen.some((each) => each.isIntersecting) && (observer.disconnect(), describeChanges(node, id)),
-    { rootMargin: "600px" },
-  );
-  observer.observe(node);
-  return node;
-}
-
-function entry(item) {
-  if (item.kind === "admin") {
-    const { from, to } = item.details.owner;
-    const title = h("header", h("strong", "Handed off"), h("span.muted", "by ", h("bdi", item.who)));
-    return h(
-      "li.info",
-      time(item.when),
-      h("article", title, h("ul.changes", changeRow({ label: "owner", before: from, after: to }))),
-    );
-  }
-  const refused = item.kind === "refused";
-  const title = h(
-    "header",
-    h(
-      "strong",
-      item.snapshot ? `Snapshot ${item.snapshot.sequence_number}` : (item.message_type ?? "Unreadable message"),
-    ),
-    item.snapshot && typeBadge(item.snapshot.story_type),
-    refused && badge("bad", `${item.status} refused`),
-    h("span.muted", "from ", h("bdi", sender(item)), item.system_id != null && [" as ", h("bdi.mono", item.system_id)]),
-    button("Message", () => showRecord(tenant(), item.id), "small"),
-  );
-  const findings = refused
-    ? findingList(item.violations.slice(0, 3), "bad")
-    : findingList(item.tolerated.slice(0, 3), "warn");
-  const unlisted = (item.violations ?? item.tolerated).length - 3;
-  return h(
-    `li.${refused ? "bad" : item.snapshot ? "good" : "quiet"}`,
-    time(item.received_at),
-    h(
-      "article",
-      title,
-      item.snapshot && changesOf(item.id),
-      findings,
-      unlisted > 0 && h("p.muted", `And ${unlisted} more.`),
-    ),
-  );
-}
-
-function statePanel(id, signal) {
+/** `changed(state)` is called with each new state, or with null if there is none. */
+function statePanel(id, signal, changed) {
   const node = h("aside.card.pad.stack", { "aria-label": "State" }, loading());
-  const path = `${tenant()}/stories/${encodeURIComponent(id)}`;
+  const path = storyPath(id);
+  const stale = notice();
   let drawn;
 
   function handOff(state) {
@@ -128,14 +28,33 @@ function statePanel(id, signal) {
     });
   }
 
+  function reset({ story_type }) {
+    const warning = `The bus forgets that the story is ${story_type}, and its owner, sequence number and assets. It takes the next snapshot as a first one. The messages stay on record.`;
+    const act = async () => {
+      await call("POST", `${path}/reset`);
+      draw(null);
+      toast("The story is reset.");
+    };
+    ask("Reset the story?", "Reset", h("p", warning), act, "danger");
+  }
+
   function draw(state) {
+    stale.say("");
     if (drawn === (drawn = JSON.stringify(state))) return;
+    changed(state);
+    if (!state)
+      return fill(
+        node,
+        stale.node,
+        empty("No state", "No snapshot of this story has been accepted, or it was reset since."),
+      );
     const assets = Object.entries(state.assets).map(([asset, type]) =>
       h("li", h("span.mono", asset), badge("quiet", type)),
     );
     fill(
       node,
       h("header.between", h("h2", "State"), typeBadge(state.story_type)),
+      stale.node,
       h(
         "dl.facts.list",
         facts({
@@ -148,7 +67,12 @@ function statePanel(id, signal) {
           Members: h("small.muted", state.members.join(", ")),
         }),
       ),
-      session.role === "admin" && button("Hand off…", () => handOff(state)),
+      session.role === "admin" &&
+        h(
+          "div.buttons",
+          button("Hand off…", () => handOff(state)),
+          button("Reset…", () => reset(state)),
+        ),
     );
   }
 
@@ -156,9 +80,9 @@ function statePanel(id, signal) {
     try {
       draw(await get(path));
     } catch (error) {
-      const missing =
-        error.rule === "story.not_found" && empty("No state", "No snapshot of this story has been accepted.");
-      if (!drawn) fill(node, missing || failure(error, refresh));
+      if (error.rule === "story.not_found") draw(null);
+      else if (drawn) stale.say(`Not up to date. ${error.message}`);
+      else fill(node, failure(error, refresh));
     }
   }
 
@@ -170,34 +94,70 @@ function statePanel(id, signal) {
   return { node, refresh };
 }
 
+/** The current headline: from the index, or else from the kept snapshot, which outlasts the accepted topic's records. */
+function heading(id, signal) {
+  const node = h("h1");
+  const known = { indexed: null, kept: null };
+  function set(headlines) {
+    const { indexed, kept } = Object.assign(known, headlines);
+    const text = (indexed ?? kept) || storyName(id);
+    if (signal.aborted || node.textContent === text) return;
+    node.textContent = text;
+    document.title = `${text} · somgate`;
+  }
+  async function readKept() {
+    try {
+      set({ kept: (await get(`${storyPath(id)}/snapshot`)).payload.headline });
+    } catch {
+      set({ kept: null }); // most workspaces keep none, and the id is then the title
+    }
+  }
+  set({});
+  return { node, set, readKept };
+}
+
 export function storyView({ id = "", order = "newest" }, signal) {
-  document.title = "Story · somgate";
-  const state = statePanel(id, signal);
-  const title = h("h1", storyName(id));
+  const title = heading(id, signal);
+  let current, overview;
+  let keptFor; // the state for which the kept snapshot was read
+  function entitle() {
+    const unindexed = mayReadIndex() ? overview && !overview.snapshot : session.role !== "producer";
+    title.set({ indexed: overview?.snapshot?.headline });
+    if (current && unindexed && keptFor !== (keptFor = current)) title.readKept();
+  }
+  const state = statePanel(id, signal, (latest) => ((current = latest), entitle()));
   const top = [
     h("a.back", { href: address("stories") }, "Stories"),
-    h("header.head", h("div", title, h("p.mono", storyName(id)))),
+    h("header.head", h("div", title.node, h("p.mono", storyName(id)))),
   ];
   if (!mayReadIndex()) return [top, h("div.narrow", state.node)];
 
-  let newest;
-  let headed = -1; // the offset of the snapshot that gave the headline
+  const onAir = onAirPanel(id, signal, {
+    storyType: () => current?.story_type,
+    fetched(latest) {
+      const moved = overview && JSON.stringify(overview.snapshot) !== JSON.stringify(latest.snapshot);
+      overview = latest;
+      entitle();
+      if (moved) state.refresh();
+    },
+  });
+  let actions;
   async function page(cursor) {
     const got = await get(`${tenant()}/timeline`, { story_id: id, order, cursor });
-    for (const { id: record, snapshot } of got.items) {
-      const offset = Number(record.split("-")[2]);
-      if (snapshot && offset > headed) [headed, title.textContent] = [offset, snapshot.headline || storyName(id)];
-    }
-    const changing = got.items
-      .filter((item) => item.snapshot || item.kind === "admin")
-      .map((item) => item.id)
-      .join();
-    if (newest !== undefined && newest !== changing) state.refresh();
-    newest = changing;
-    return got;
+    const listed = got.items.flatMap((item) => (item.kind === "admin" ? item.id : [])).join();
+    if (actions !== undefined && actions !== listed) state.refresh();
+    actions = listed;
+    return { ...got, items: withMarks(got.items, overview?.tellings) };
   }
-  const nothing = () => empty("No messages", "None names this story, or the topics' retention has removed them.");
-  const { parts } = feed({ page, row: entry, nothing, signal, list: h("ol.timeline"), growsAtEnd: order === "oldest" });
+  const nothing = () => empty("No messages", "None belongs to this story, or the topics' retention has removed them.");
+  const { parts } = feed({
+    page,
+    row: timelineRows(),
+    nothing,
+    signal,
+    list: h("ol.timeline"),
+    growsAtEnd: order === "oldest",
+  });
   const onchange = (event) => (location.hash = address("story", { id, order: event.target.value }));
   const tools = [
     h("a.button", { href: address("audit", { story_id: id, range: "all" }) }, "Its refusals"),
@@ -210,5 +170,9 @@ export function storyView({ id = "", order = "newest" }, signal) {
       order,
     ),
   ];
-  return [top, h("div.with-aside", h("section.card", h("header.bar", h("h2", "Timeline"), tools), parts), state.node)];
+  return [
+    top,
+    onAir,
+    h("div.with-aside", h("section.card", h("header.bar", h("h2", "Timeline"), tools), parts), state.node),
+  ];
 }

@@ -1,6 +1,35 @@
+import os
+import shutil
+
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.somgate.portal.desk import Desk
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")):
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("there is no chromium on PATH, and CHROMIUM is not set")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--no-first-run", "--disable-sync"])
+
+
+@pytest.fixture
+def page(browser, bus):
+    """Fails the test on a script error, a breach of the content policy, or a request to another host."""
+    problems = []
+    with browser.new_context(base_url=bus.url) as context:
+        context.set_default_timeout(90_000)
+        opened = context.new_page()
+        opened.on("pageerror", lambda error: problems.append(error))
+        opened.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        opened.on("request", lambda asked: bus.url in asked.url or problems.append(asked.url))
+        yield opened
+    assert problems == []
 
 
 @pytest.fixture(scope="session")

@@ -1,54 +1,16 @@
-import os
 import re
-import shutil
 from pathlib import Path
 from urllib.parse import urlencode, urljoin
 
-import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from streams.clock import now_ms
 from streams.registry.tokens import Tokens
 from tests.messages import snapshot
+from tests.somgate.portal.browsing import enter, press
 from tests.somgate.portal.desk import BIG, HEADLINE, STORY, with_numbers
 from tests.somgate.portal.prefix_proxy import ANNOUNCED, PLAIN, prefix_proxy
-
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-expect.set_options(timeout=90_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("there is no chromium on PATH, and CHROMIUM is not set")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--no-first-run", "--disable-sync"])
-
-
-@pytest.fixture
-def page(browser, bus):
-    """Fails the test on a script error, a breach of the content policy, or a request to another host."""
-    problems = []
-    with browser.new_context(base_url=bus.url) as context:
-        context.set_default_timeout(90_000)
-        opened = context.new_page()
-        opened.on("pageerror", lambda error: problems.append(error))
-        opened.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-        opened.on("request", lambda asked: bus.url in asked.url or problems.append(asked.url))
-        yield opened
-    assert problems == []
-
-
-def enter(page, client, view, **parameters):
-    page.goto(f"/#token={client.token}")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-    page.goto(f"/#/{view}?{urlencode(parameters)}")
-
-
-def press(holder, name):
-    holder.get_by_role("button", name=name, exact=True).first.click()
 
 
 def test_the_link_signs_in_and_a_story_of_markup_stays_text(page, bus, desk):

@@ -104,6 +104,7 @@ def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
     call("token", body={"grant_type": "client_credentials"} | credentials)
     call("story", story_id="s")
     call("handoff", story_id="s", body={"owner": "demo-mam"})
+    call("reset_story", story_id="s")
     call("create_workspace", body={"name": f"{producer.workspace}-2"})
     call("update_workspace", body={"ownership": "refuse"})
     principal = {"issuer": "http://127.0.0.1:9", "audience": "bus", "subject": producer.workspace}

@@ -1,0 +1,79 @@
+// The members of a connection that its role has, as fields of a form.
+import { checkbox, field, h, select } from "./dom.js";
+
+const STARTS = [
+  ["now", "New messages"],
+  ["snapshots", "The latest snapshots"],
+  ["time", "Messages since…"],
+];
+
+const list = (name, values) => h("textarea.mono", { name, rows: 3, spellcheck: "false" }, values.join("\n"));
+const number = (name, value, more) => h("input", { name, value, type: "number", ...more });
+
+function startFields() {
+  const input = h("input", { name: "since", type: "datetime-local", step: 1 });
+  const since = field("Since", input, "In this browser's time zone.");
+  const start = select({ name: "start" }, STARTS);
+  start.onchange = () => (since.hidden = !(input.required = start.value === "time"));
+  start.onchange();
+  return [field("Starts with", start, "Snapshots need the policy that keeps them."), since];
+}
+
+/** For a connection, or for `{role}` to make a new one. */
+export function grantFields(connection) {
+  const { client_id, role, system_ids = [], message_types = ["*"], max_receives = 10 } = connection;
+  const [producer, consumer] = [role === "producer", role === "consumer"];
+  const systems = consumer ? "Whose messages it gets. One a line, or none for all." : "One a line, or * for any.";
+  return h(
+    "div.pair",
+    (producer || consumer) && [
+      field("System ids", list("system_ids", system_ids), systems),
+      field("Message types", list("message_types", message_types), "One a line: a type, link.* or *."),
+    ],
+    producer &&
+      field(
+        "Daily quota",
+        number("daily_quota", connection.daily_quota, { min: 0, placeholder: "None" }),
+        "Accepted messages per UTC day.",
+      ),
+    consumer &&
+      field(
+        "Most receives",
+        number("max_receives", max_receives, { min: 1, placeholder: "No limit" }),
+        "Then a message becomes a dead letter.",
+      ),
+    field(
+      "Rate limit",
+      number("rate_limit", connection.rate_limit, { min: 0.001, step: "any", placeholder: "Default" }),
+      "Requests a second.",
+    ),
+    consumer && !client_id && startFields(),
+    producer &&
+      checkbox(
+        "May read snapshots",
+        "read_snapshots",
+        connection.read_snapshots,
+        "The latest of every story, if the workspace keeps them.",
+      ),
+  );
+}
+
+/** The members that the form's `values` give. Those that it had no field for are left out. */
+export function grantsOf(role, values) {
+  const lines = (text) =>
+    text
+      ?.split("\n")
+      .map((line) => line.trim())
+      .filter(Boolean);
+  const amount = (text) => (text === "" ? null : text && Number(text));
+  return {
+    name: values.name,
+    system_ids: lines(values.system_ids),
+    message_types: lines(values.message_types),
+    daily_quota: amount(values.daily_quota),
+    rate_limit: amount(values.rate_limit),
+    max_receives: amount(values.max_receives),
+    start: values.start === "time" ? new Date(values.since).toISOString() : values.start,
+    read_snapshots: role === "producer" ? "read_snapshots" in values : undefined,
+  };
+}
