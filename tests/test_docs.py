@@ -1,7 +1,11 @@
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+from ingress import metrics as ingress_metrics
+from streams.engine import metrics as engine_metrics
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -36,3 +40,14 @@ def test_the_guide_names_only_code_that_is_where_it_says():
     for name, path in named:
         defined = re.findall(r"(?:def|class) (\w+)", (ROOT / path).read_text())
         assert set(name.split(".")) <= set(defined), f"{name} is not in {path}"
+
+
+@pytest.mark.parametrize("page", ["docs/operations.md", "examples/alerts.yml"])
+def test_every_metric_that_is_named_exists(page):
+    for module in ("streams.delivery.metrics", "streams.judge.metrics"):
+        import_module(module)
+    families = [*ingress_metrics.REGISTRY.collect(), *engine_metrics.REGISTRY.collect()]
+    served = {each.name + ("_total" if each.type == "counter" else "") for each in families}
+    named = set(re.findall(r"somgate_\w+[a-z]\b", (ROOT / page).read_text()))
+    assert named
+    assert named <= served

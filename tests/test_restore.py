@@ -43,13 +43,14 @@ def test_a_restore_revives_no_connection_and_a_consumer_with_its_own_offsets_get
         worker.start()
         assert client.direct(snapshot("storm", 2))["status"] == 202
         output_up_to("#2 PLANNED", consumer, tmp_path / "before")
+        late = bus.consumer(client.workspace)
         assert command("connection", "delete", dismissed.client_id).returncode == 0
         assert command("registry", "save", saved).returncode == 0
         assert "would undo later changes" in command("registry", "load", tmp_path / "early.json").stderr
 
         with_all_stopped(lambda: shutil.rmtree(disk) or backup.rename(disk))
         outcome = json.loads(command("restored", "--registry", saved, "--json").stdout)
-        assert (outcome["loaded"], outcome["suspended"]) == (1, [])
+        assert (outcome["loaded"], outcome["suspended"]) == (2, [])
         worker.start()
         assert rules(dismissed.direct(snapshot())) == ["producer.not_registered"]
         assert client.direct(snapshot("storm", 2, story_type="KILLED"))["status"] == 202  # at the lost one's offset
@@ -58,5 +59,8 @@ def test_a_restore_revives_no_connection_and_a_consumer_with_its_own_offsets_get
         lines = output_up_to("#2 KILLED", consumer, tmp_path / "after").splitlines()
         assert [line for line in lines if "storm" in line] == ["'storm' #2 KILLED"]
 
-        assert json.loads(command("restored", "--json").stdout)["suspended"] == [client.client_id]
+        (entry,) = bus.values_of("registry", client_id=late.client_id)[-1:]
+        assert entry["start_offsets"][0] <= bus.records("accepted")[-1].offset(), "its queue would skip the kill"
+
+        assert json.loads(command("restored", "--json").stdout)["suspended"] == [client.client_id, late.client_id]
         assert "restored" in worker.complaint(70)

@@ -1,15 +1,13 @@
 """What the delivery role reads out of a record of the accepted or the refused topic."""
 
-from typing import Any
-
 import msgspec
 from blake3 import blake3
 
 from streams.delivery.queue.log import Head
 from streams.engine.record_batches import Record
-from streams.gateway.keys import text_or_none
 from streams.logs import warn_seldom
 
+_NULL = msgspec.Raw(b"null")
 _LONGEST = 300  # characters of a type or a system id: past any pattern that a filter can hold
 
 
@@ -27,8 +25,10 @@ class _System(msgspec.Struct, gc=False):
 
 
 class _Payload(msgspec.Struct, gc=False):
-    story_id: Any = None
-    story_type: Any = None
+    """Raw, because a type without a schema may hold anything here, such as a number that no float can hold."""
+
+    story_id: msgspec.Raw = _NULL
+    story_type: msgspec.Raw = _NULL
 
 
 class _Envelope(msgspec.Struct, gc=False):
@@ -44,11 +44,16 @@ class _Refusal(msgspec.Struct, gc=False):
 
 decode_stored = msgspec.msgpack.Decoder(Stored).decode
 _skim = msgspec.json.Decoder(_Envelope).decode
+_decode_text = msgspec.json.Decoder(str).decode
 _skim_refusal = msgspec.json.Decoder(_Refusal).decode
 
 
 def group_of(workspace: str, partition: int, name: bytes) -> bytes:
     return blake3(b"%b\0%d\0%b" % (workspace.encode(), partition, name)).digest(16)
+
+
+def _text_in(value: msgspec.Raw) -> str | None:
+    return _decode_text(value) if memoryview(value)[0] == ord('"') else None
 
 
 def head_of(partition: int, record: Record) -> tuple[str, Head] | tuple[None, None]:
@@ -57,7 +62,7 @@ def head_of(partition: int, record: Record) -> tuple[str, Head] | tuple[None, No
         workspace, message = (record.headers["workspace"] or b"").decode(), _skim(record.value)
         # Where an older worker wrote no header, the key is the story id if the payload has one.
         story = record.headers.get("story_id")
-        if story is None and type(message.payload.story_id) is str:
+        if story is None and _text_in(message.payload.story_id) is not None:
             story = record.key
         story_id = None if story is None else story.decode()
     except (KeyError, ValueError, RecursionError):
@@ -73,7 +78,7 @@ def head_of(partition: int, record: Record) -> tuple[str, Head] | tuple[None, No
         message.originating_system.system_id[:_LONGEST],
         message.message_id,
         story_id,
-        (text_or_none(message.payload.story_type) or "")[:_LONGEST] if kind == "story.context" else None,
+        (_text_in(message.payload.story_type) or "")[:_LONGEST] if kind == "story.context" else None,
     )
 
 

@@ -56,7 +56,7 @@ class Services:
         self.registry, self.copy = bus.registry, bus.copy
         self.accepted_id = bus.layout.found[names.accepted].id
         self.follower = Follower(bus.settings, bus.copy, {ACCEPTED: names.accepted, REFUSED: names.refused}, app.wake)
-        self.handles = Handles(bus.settings)
+        self.handles = Handles(bus.settings, app.topics.restored_at)
         self.own_topics = OwnTopics(bus.settings, bus.layout, bus.registry)
         self.expired = app.counter(metrics.EXPIRED)
         ids = f"{self.accepted_id} {bus.delivery.found[outputs.stories.name].id}"

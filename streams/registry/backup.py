@@ -57,12 +57,17 @@ def mark_restored(registry: Registry, who: str, *, suspend: bool) -> tuple[str, 
     def write(now: int) -> Write:
         assert registry.bus is not None
         record = msgspec.structs.replace(registry.bus, restored_at=iso(now))
-        live = [each for each in registry.live_connections() if suspend and not each.suspended]
-        suspended[:] = [each.client_id for each in live]
-        entries: dict[bytes, msgspec.Struct] = {
-            each.key.encode(): msgspec.structs.replace(each, suspensions=(*each.suspensions, (now, None)))
-            for each in live
-        }
+        entries: dict[bytes, msgspec.Struct] = {}
+        suspended.clear()
+        for before in registry.live_connections():
+            # A consumer that is newer than the backup would wait for offsets, and skip what is given them now.
+            starts = tuple(min(start, ends.get(place, 0)) for place, start in enumerate(before.start_offsets))
+            after = msgspec.structs.replace(before, start_offsets=starts)
+            if suspend and not before.suspended:
+                after = msgspec.structs.replace(after, suspensions=(*before.suspensions, (now, None)))
+                suspended.append(before.client_id)
+            if after != before:
+                entries[before.key.encode()] = after
         details = {"record": record, "accepted_offsets": ends, "suspended": len(suspended)}
         return Write(entries | {bus_record.KEY: record}, None, "bus.restored", "bus", details)
 

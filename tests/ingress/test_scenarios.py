@@ -43,6 +43,7 @@ def own_kafka(tmp_path):
     "route.not_found",
     "story.not_found",
     "method.not_allowed",
+    "queue.forbidden",
 )
 def _nothing_special(_, request):
     yield request.getfixturevalue("regular")
@@ -140,6 +141,36 @@ def _defective(bus, request):
         assert "ZeroDivisionError" in ingress.log.read_text()
 
 
+@stage("delivery.unavailable")
+def _no_delivery_role(_, request):
+    bus = request.getfixturevalue("new_bus")(partitions=1)
+    with extra_ingress(bus, request.getfixturevalue("tmp_path")) as ingress:
+        yield through(ingress, bus.consumer(bus.workspace()))
+
+
+@stage("handle.invalid", "dead_letter.not_found", "snapshot.not_kept")
+def _new_consumer(bus, _):
+    yield bus.consumer(bus.workspace())
+
+
+@stage("handle.expired")
+def _visibility_over(bus, _):
+    consumer = bus.consumer((client := bus.connect()).workspace)
+    client.publish(snapshot())
+    consumer.handle = consumer.pull(visibility=0.001)[0]["receipt_handle"]
+    assert consumer.pull(wait=10)
+    yield consumer
+
+
+@stage("message.superseded")
+def _later_snapshot_acked(bus, _):
+    consumer = bus.consumer((client := bus.connect()).workspace, max_receives=1)
+    for number, route in ((1, "nack"), (2, "ack")):
+        client.publish(snapshot("story", number))
+        consumer.ack(consumer.pull(), route)
+    yield consumer
+
+
 def test_every_scenario_has_a_stage():
     assert STAGES.keys() == SCENARIOS.keys()
 
@@ -148,9 +179,13 @@ def test_every_scenario_has_a_stage():
 def test_a_scenario_gives_its_rule(bus, request, rule):
     example = SCENARIOS[rule].request
     with STAGES[rule](bus, request) as client:
-        url = client.ingress.url + example.path.format(workspace=client.workspace)
+        url = client.ingress.url + example.path.format(workspace=client.workspace, client_id=client.client_id)
+        body = {"receipt_handles": [client.handle]} if hasattr(client, "handle") else example.body
         headers = dict([client.authorization]) if example.token else {}
-        response = requests.request(example.method, url, json=example.body, headers=headers, timeout=60)
+        response = requests.request(example.method, url, json=body, headers=headers, timeout=60)
+    if RULES[rule].meaning.startswith("In a `failed` list"):
+        assert (response.status_code, [each["rule"] for each in response.json()["failed"]]) == (200, [rule])
+        return
     assert refusal(response) == (RULES[rule].status, rule)
     assert response.json()["status_code"] == response.status_code
     assert ("Retry-After" in response.headers) == bool(RULES[rule].retry)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ingress.settings import IngressSettings
-from streams.settings import BusSettings, KafkaSettings, WorkerSettings
+from streams.settings import BusSettings, DeliverySettings, KafkaSettings, WorkerSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 _INTRODUCTION = """# Settings
@@ -17,10 +17,11 @@ Give every process of a bus the same topic prefix, message size, environment, sc
 <!-- Made from the settings classes by `python -m tests.streams.settings_page`. -->
 """
 _SECTIONS = {
-    "Kafka: both roles, and the commands": (KafkaSettings, None),
-    "Both roles": (BusSettings, KafkaSettings),
+    "Kafka: all roles, and the commands": (KafkaSettings, None),
+    "All roles": (BusSettings, KafkaSettings),
     "The ingress": (IngressSettings, BusSettings),
     "The worker": (WorkerSettings, BusSettings),
+    "The delivery role": (DeliverySettings, BusSettings),
 }
 
 

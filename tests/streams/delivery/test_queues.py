@@ -50,6 +50,15 @@ def test_the_envelope_keeps_its_numbers_and_the_notes_come_with_it(client, consu
     ]
 
 
+@pytest.mark.parametrize("value", [b"1e400", b"9" * 5000, b"null", b'{"a":[]}', b'"KILLED"'], ids=lambda each: each[:8])
+def test_whatever_was_accepted_is_offered(client, consumer, value):
+    message = event("com.example.custom") | {"payload": {"story_id": "V", "story_type": "V"}}
+    body = encode(message).replace(b'"V"', value)
+    accepted = client.publish(body).status_code == 202
+    assert accepted or len(value) > 4300
+    assert (body in consumer.queue("GET", "messages").content) == accepted
+
+
 def test_a_queue_holds_only_its_workspace_its_filter_and_what_came_after_it(bus, client, regular):
     publish(client, snapshot())
     consumer = bus.consumer(client.workspace, message_types=["story.*"], system_ids=["ncs"])
