@@ -3,8 +3,9 @@
 import msgspec
 from aiohttp import web
 
+from ingress.queries import query_of
 from somgate.portal import export
-from somgate.portal.calls import BUS, INDEX, PRIVATE, TENANT, answer, query_of, readable_workspace, with_names
+from somgate.portal.calls import BUS, INDEX, PRIVATE, TENANT, answer, readable_workspace, with_names
 from somgate.portal.index import refusals, stories
 from somgate.portal.index.items import Refusal
 from somgate.portal.paging import Page, Paged

@@ -1,8 +1,7 @@
 """What the portal's routes share: its services, and the reading and answering of requests."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from ingress import access
@@ -12,10 +11,10 @@ from somgate.portal.index.database import NO_WORKSPACE
 from somgate.portal.index.items import AcceptedMessage, Action, Item
 from somgate.portal.index.keeper import Index
 from somgate.portal.originals import Originals
-from somgate.portal.paging import Page, Query
+from somgate.portal.paging import Page
 from somgate.portal.threads import Threads
 from streams.gateway.house import HouseRule
-from streams.gateway.verdict import quote, refusal
+from streams.gateway.verdict import refusal
 
 TENANT = "/v1/tenants/{tenant}"
 BUS = "/v1/bus"  # records that belong to no workspace
@@ -25,22 +24,6 @@ INDEX = web.AppKey("index", Index)
 ORIGINALS = web.AppKey("originals", Originals)
 CHANGING = web.AppKey("changing", Threads)
 HOUSE_RULES = web.AppKey[tuple[HouseRule, ...]]("house_rules")
-
-Q = TypeVar("Q", bound=Query)
-
-
-def query_of(request: web.Request, shape: type[Q]) -> Q:
-    """Raises RefusalError."""
-    given = dict(request.query)
-    try:
-        "".join([*given, *given.values()]).encode()
-        if repeated := [name for name in given if len(request.query.getall(name)) > 1]:
-            raise refusal("request.invalid", f"The parameter {quote(repeated[0])} is given twice.")
-        return msgspec.convert(given, shape, strict=False)
-    except UnicodeEncodeError:
-        raise refusal("request.invalid", "The query is not UTF-8.") from None
-    except (ValueError, OverflowError) as error:
-        raise refusal("request.invalid", f"The query does not fit this route: {str(error)[:300]}.") from None
 
 
 def answer(value: Any, status: int = 200) -> web.Response:

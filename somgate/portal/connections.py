@@ -8,7 +8,8 @@ from aiohttp import web
 
 from ingress import access
 from ingress.context import CONTEXT
-from somgate.portal.calls import CHANGING, TENANT, answer, query_of, readable_workspace, require_bus_admin
+from ingress.queries import query_of
+from somgate.portal.calls import CHANGING, TENANT, answer, readable_workspace, require_bus_admin
 from somgate.portal.paging import Paged, page_in_memory
 from somgate.portal.registry_shapes import Grants, NewConnection, NewWorkspace, Policy, Session
 from streams.gateway.verdict import quote, refusal

@@ -7,9 +7,10 @@ from ingress import access
 from ingress.context import CONTEXT
 from ingress.guards.bodies import TooLargeError
 from ingress.guards.limits import Lease
+from ingress.queries import query_of
 from ingress.responses import reply_response
 from schemas import FAMILY_OF_TYPE
-from somgate.portal.calls import HOUSE_RULES, TENANT, answer, query_of
+from somgate.portal.calls import HOUSE_RULES, TENANT, answer
 from somgate.portal.paging import Paged, page_in_memory
 from somgate.portal.shapes import Sample, StageEntry, StageResult, Trial
 from streams.attestation import Kind

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from somgate.portal.calls import HOUSE_RULES, answer, query_of
+from ingress.queries import query_of
+from somgate.portal.calls import HOUSE_RULES, answer
 from somgate.portal.pages import page
 from somgate.portal.paging import Paged, page_in_memory
 from streams.gateway import catalogue

@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 
 from ingress.context import CONTEXT
+from ingress.queries import query_of
 from somgate.portal.calls import (
     BUS,
     INDEX,
@@ -13,7 +14,6 @@ from somgate.portal.calls import (
     TENANT,
     answer,
     name_connections,
-    query_of,
     readable_workspace,
     with_names,
 )

@@ -7,8 +7,8 @@ from somgate.portal.spec import components
 from somgate.portal.spec.components import TRACE_HEADERS, Json, ref
 
 _ABOUT = (
-    "The Kafka topics of a somgate bus. Read with `isolation.level=read_committed`. Every topic spans all workspaces, "
-    "and the intake holds live tokens, so reading one is a privilege over the whole bus."
+    "The Kafka topics of a somgate bus. Read with `isolation.level=read_committed`. Only a workspace's own topics are "
+    "limited to it, and the intake holds live tokens, so reading any other is a privilege over the whole bus."
 )
 _BOUNDED = "Past 1,024 bytes, its SHA-256 in hexadecimal."
 _STORY_KEY = f"payload.story_id, else correlation_id in lower case. {_BOUNDED}"
@@ -22,6 +22,23 @@ class _Topic(NamedTuple):
     headers: tuple[dict[str, str], dict[str, str]] | None = None  # required, and optional
 
 
+_ACCEPTED_HEADERS = (
+    {
+        "workspace": "The workspace that it was published to.",
+        "producer": "The connection's client id.",
+        "message_id": "As in the envelope.",
+        "message_type": "As in the envelope.",
+        "correlation_id": "As in the envelope.",
+        "received_at": "When it reached the intake, in RFC 3339.",
+        "intake": "Its place there, as partition:offset.",
+    },
+    {
+        "story_id": f"The story that the bus decided it belongs to, if any. {_BOUNDED}",
+        "tolerated": "The verdict's notes, as a JSON array.",
+        "restored_at": _RESTORED_AT,
+        **TRACE_HEADERS,
+    },
+)
 _TOPICS = {
     "intake": _Topic(
         "Messages to be judged, written by direct producers and by the ingress.",
@@ -36,32 +53,28 @@ _TOPICS = {
         "Each accepted message exactly once, in the producer's own bytes, less a byte-order mark.",
         "Message",
         _STORY_KEY,
-        (
-            {
-                "workspace": "The workspace that it was published to.",
-                "producer": "The connection's client id.",
-                "message_id": "As in the envelope.",
-                "message_type": "As in the envelope.",
-                "correlation_id": "As in the envelope.",
-                "received_at": "When it reached the intake, in RFC 3339.",
-                "intake": "Its place there, as partition:offset.",
-            },
-            {
-                "story_id": f"The story that the bus decided it belongs to, if any. {_BOUNDED}",
-                "tolerated": "The verdict's notes, as a JSON array.",
-                "restored_at": _RESTORED_AT,
-                **TRACE_HEADERS,
-            },
-        ),
+        _ACCEPTED_HEADERS,
     ),
     "refused": _Topic("A record of each refused attempt, with its body.", "RefusalRecord", f"If known: {_STORY_KEY}"),
     "verdicts": _Topic("The verdict on each direct record with a request-id.", "VerdictRecord", "The request-id."),
     "admin": _Topic("A record of each admin action.", "AdminRecord", "The workspace."),
+    "receipts": _Topic(
+        "A record of each ack in a queue. The delivery role makes this topic.", "Receipt", "The workspace."
+    ),
+    "stories": _Topic(
+        "Compacted: each story's latest snapshot, as on the accepted topic, for workspaces with keep_snapshots. "
+        "A record with no value and no headers removes one. The delivery role makes this topic.",
+        "Message",
+        f"The workspace, a slash, and the story id. For that id: {_BOUNDED}",
+        _ACCEPTED_HEADERS,
+    ),
 }
+_OWN_TOPICS = {f"own_{name}": name for name in ("accepted", "refused")}
 
 
 def document(schema_dir: Path | None = None, topic_prefix: str = "som.") -> Json:
-    operations = {f"write_{name}": {"action": "send", **_uses(name)} for name in _TOPICS if name != "intake"}
+    written = [name for name in (*_TOPICS, *_OWN_TOPICS) if name != "intake"]
+    operations = {f"write_{name}": {"action": "send", **_uses(name)} for name in written}
     judge = {"action": "receive", **_uses("intake"), "reply": _uses("verdicts")}
     return {
         "asyncapi": "3.0.0",
@@ -74,19 +87,30 @@ def document(schema_dir: Path | None = None, topic_prefix: str = "som.") -> Json
                 "variables": {"bootstrap": {"description": "As in SOMGATE_KAFKA.", "default": "localhost:9092"}},
             }
         },
-        "channels": {
-            name: {
-                "address": topic_prefix + name,
-                "description": topic.about,
-                "messages": {name: {"$ref": f"#/components/messages/{name}"}},
-            }
-            for name, topic in _TOPICS.items()
-        },
+        "channels": {name: _channel(name, topic_prefix) for name in _TOPICS}
+        | {name: _own_channel(name, topic_prefix) for name in _OWN_TOPICS},
         "operations": {"judge_intake": judge, **operations},
         "components": {
             "messages": {name: _message(name, topic) for name, topic in _TOPICS.items()},
             "schemas": components.message_schemas(schema_dir) | components.record_schemas(),
         },
+    }
+
+
+def _channel(name: str, prefix: str) -> Json:
+    messages = {name: {"$ref": f"#/components/messages/{name}"}}
+    return {"address": prefix + name, "description": _TOPICS[name].about, "messages": messages}
+
+
+def _own_channel(name: str, prefix: str) -> Json:
+    source = _OWN_TOPICS[name]
+    return {
+        "address": f"{prefix}{source}.{{workspace}}",
+        "description": f"Its workspace's records of the {source} topic, with the same keys, headers and order.",
+        "parameters": {
+            "workspace": {"description": "A workspace with own_topics. The delivery role makes its topics."}
+        },
+        "messages": {name: {"$ref": f"#/components/messages/{source}"}},
     }
 
 

@@ -12,7 +12,12 @@ TRACE_HEADERS = {
     "tracestate": "Its vendors' data, passed on if it is valid and beside a valid traceparent.",
 }
 VERSION = version("somgate")
-_RECORD_NAMES = {"refusal": "RefusalRecord", "admin": "AdminRecord", "verdict-record": "VerdictRecord"}
+_RECORD_NAMES = {
+    "refusal": "RefusalRecord",
+    "admin": "AdminRecord",
+    "verdict-record": "VerdictRecord",
+    "receipt": "Receipt",
+}
 
 
 def ref(name: str) -> Json:

@@ -23,12 +23,19 @@ _ABOUT = (
 _WHO: dict[Who, str] = {
     "public": "Needs no token.",
     "client": "Takes the client id and secret by Basic authentication, or in the form.",
-    "anyone": "For any role.",
+    "anyone": "For a producer, an auditor or an admin.",
     "producer": "For a producer.",
     "outside": "For the token of an outside issuer.",
     "reader": "For an auditor or an admin.",
     "admin": "For an admin.",
     "bus-admin": "For the admin of the whole bus.",
+    "consumer": "For the queue's own consumer.",
+    "queue-reader": "For the queue's own consumer, an auditor or an admin.",
+    "queue-admin": "For the queue's own consumer, or an admin.",
+    "snapshot-reader": (
+        "For an auditor, an admin, a consumer that may receive the snapshot, or a producer with `read_snapshots`. "
+        "The workspace needs `keep_snapshots`."
+    ),
 }
 _PATH_PARAMETERS: dict[str, tuple[str, Json]] = {
     "tenant": ("The workspace.", {"pattern": "^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$", "examples": ["demo"]}),

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from ingress import queue_shapes as queues
 from ingress.bulk import MAX_EVENTS
+from ingress.queues import CONSUMERS, QUEUE
 from somgate.portal import registry_shapes as registry
 from somgate.portal import shapes
 from somgate.portal.calls import BUS, TENANT
@@ -14,7 +16,10 @@ from somgate.portal.paging import Page, Paged
 from somgate.portal.spec.components import Json, ref
 from streams.registry.tokens import SCOPE
 
-Who = Literal["public", "anyone", "producer", "outside", "reader", "admin", "bus-admin", "client"]
+Who = (
+    Literal["public", "anyone", "producer", "outside", "reader", "admin", "bus-admin", "client"]
+    | Literal["consumer", "queue-reader", "queue-admin", "snapshot-reader"]
+)
 
 
 class Media(dict[str, Any]):
@@ -116,12 +121,40 @@ BY_TAG: dict[str, list[Operation]] = {
                   ref("StoryState"), body=_object(owner=_TEXT | {"minLength": 1, "maxLength": 1024})),
         Operation("reset_story", f"POST {_STORY_PATH}/reset", "admin",
                   "Forget a story's state, and get what it was", ref("StoryState")),
+        Operation("snapshot", f"GET {_STORY_PATH}/snapshot", "snapshot-reader",
+                  "Get a story's last accepted snapshot, byte for byte", ref("Message")),
+        Operation("snapshots", f"GET {TENANT}/snapshots", "snapshot-reader",
+                  "List every story's last accepted snapshot", queues.SnapshotPage, queues.SnapshotsQuery),
         Operation("timeline", f"GET {TENANT}/timeline", "reader",
                   "List a story's messages, refusals, hand-offs and resets", Page[Item], shapes.TimelineQuery),
         Operation("on_air", f"GET {TENANT}/on-air", "reader",
                   "Say what aired after a story's kill, and who has acked it", shapes.OnAir, shapes.OnAirQuery),
         Operation("changes", f"GET {TENANT}/records/{{record_id}}/changes", "reader",
                   "Compare an accepted snapshot with the one before", shapes.Difference),
+    ],
+    "Queues": [
+        Operation("pull", f"GET {QUEUE}/messages", "consumer",
+                  "Take messages from the queue, or wait for some", queues.Pulled, queues.PullQuery),
+        Operation("ack", f"POST {QUEUE}/ack", "consumer",
+                  "Say that messages have been handled", queues.HandleResults, body=queues.AckBody),
+        Operation("nack", f"POST {QUEUE}/nack", "consumer",
+                  "Give messages back, to be offered again", queues.HandleResults, body=queues.NackBody),
+        Operation("extend", f"POST {QUEUE}/extend", "consumer",
+                  "Keep messages hidden for longer", queues.HandleResults, body=queues.ExtendBody),
+        Operation("queue_status", f"GET {QUEUE}/status", "queue-reader",
+                  "Count what a queue holds", queues.QueueStatus),
+        Operation("dead_letters", f"GET {QUEUE}/dead-letters", "queue-reader",
+                  "List the messages that were received too often", queues.DeadLetterPage, queues.PageQuery),
+        Operation("redrive", f"POST {QUEUE}/dead-letters/redrive", "queue-admin",
+                  "Offer dead letters again", queues.DeadLetterResults, body=queues.DeadLetterIds),
+        Operation("discard", f"POST {QUEUE}/dead-letters/discard", "queue-admin",
+                  "Drop dead letters", queues.DeadLetterResults, body=queues.DeadLetterIds),
+        Operation("seek", f"POST {QUEUE}/seek", "queue-admin",
+                  "Start a queue anew, without its dead letters", queues.QueueStatus, body=queues.SeekBody),
+        Operation("skills", f"GET {QUEUE}/skills", "consumer",
+                  "Get an empty list, for clients of the hosted SOM bus", queues.Skills),
+        Operation("consumers", f"GET {CONSUMERS}", "reader",
+                  "List every consumer with its queue's status and recent history", queues.Consumers),
     ],
     "Audit": [
         *_AUDIT,

@@ -20,6 +20,7 @@ const ACTIONS = {
   "queue.discard": "Discarded dead letters",
   "queue.seek": "Moved a queue",
   "queue.expired": "Messages expired unread",
+  "topic.incomplete": "A topic missed records",
   "connection.create": "Created a connection",
   "connection.update": "Changed grants",
   "connection.rotate": "Rotated a secret",

@@ -16,10 +16,11 @@ function age(instant, suffix = "") {
   return h("time", { datetime: instant, title: instant }, passed < 1000 ? "Just now" : duration(passed) + suffix);
 }
 
-/** The scale starts at 0, and each point stands at its own time. */
-function depthChart(history) {
-  if (history.length < 2) return h("span.muted", "Too early to chart");
-  const [first, last] = [history[0], history.at(-1)].map((sample) => Date.parse(sample.at));
+/** The scale starts at 0, and each point stands at its own time. The last is the depth now. */
+function depthChart(samples, queue) {
+  if (!samples.length) return h("span.muted", "Too early to chart");
+  const [first, last] = [Date.parse(samples[0].at), Math.max(Date.parse(samples.at(-1).at), Date.now())];
+  const history = [...samples, { at: new Date(last).toISOString(), waiting: queue.waiting }];
   const peak = Math.max(...history.map((sample) => sample.waiting));
   const point = ({ at, waiting }) =>
     `${(100 * (Date.parse(at) - first)) / (last - first || 1)},${100 - (100 * waiting) / (peak || 1)}`;
@@ -58,7 +59,7 @@ function queueRow(id) {
           figure(queue.in_flight),
           queue.oldest_waiting_at ? age(queue.oldest_waiting_at) : h("span.muted", "None"),
           queue.last_pull_at ? age(queue.last_pull_at, " ago") : h("span.muted", "None on record"),
-          depthChart(history),
+          depthChart(history, queue),
         ]
       : Array.from({ length: 5 }, () => h("span.muted", "Unknown"));
     values.forEach((value, at) => fill(cells[at + 1], value));

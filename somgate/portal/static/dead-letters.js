@@ -6,6 +6,7 @@ import { feedTable, repeat } from "./feed.js";
 import { marked } from "./json.js";
 import { findingList, ruleLink, storyLink } from "./record.js";
 
+const FAILURES_SHOWN = 20;
 const VERBS = {
   redrive: {
     verb: "Redrive",
@@ -33,7 +34,14 @@ function showEnvelope({ envelope, tolerated = [] }) {
 
 function showFailures(failed, done) {
   const item = ({ id, rule, message }) => h("li", h("span.mono", id), " ", ruleLink(rule), h("p", message));
-  dialog(`${count(failed.length, "dead letter")} could not be ${done}`, h("ul.stack", failed.map(item)));
+  dialog(
+    `${count(failed.length, "dead letter")} could not be ${done}`,
+    h(
+      "ul.stack",
+      failed.slice(0, FAILURES_SHOWN).map(item),
+      failed.length > FAILURES_SHOWN && h("li.muted", `And ${failed.length - FAILURES_SHOWN} more.`),
+    ),
+  );
 }
 
 export function deadLettersView({ id = "" }, signal) {

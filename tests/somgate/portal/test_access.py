@@ -4,12 +4,19 @@ import pytest
 import requests
 
 from somgate.portal.spec.operations import BY_TAG
-from tests.messages import rules
+from tests.messages import rules, snapshot
 from tests.somgate.portal.desk import pages
 
 GUARDED = [
     each for group in BY_TAG.values() for each in group if each.who in ("anyone", "reader", "admin", "bus-admin")
 ]
+LET_IN = {
+    "consumer": {"own"},
+    "queue-reader": {"own", "auditor", "admin"},
+    "queue-admin": {"own", "admin"},
+    "snapshot-reader": {"own", "other", "auditor", "admin", "granted"},
+}
+OF_DELIVERY = [each for group in BY_TAG.values() for each in group if each.who in LET_IN]
 OPEN_TO_PRODUCERS = {"playground", "session", "story"}
 
 
@@ -37,6 +44,26 @@ def test_a_route_turns_away_all_who_lack_its_role(operation, desk, outsider):
         assert attempt(operation, desk, outsider) == "tenant.mismatch"
     if operation.who == "bus-admin":
         assert attempt(operation, desk, desk.admin) == "admin.required"
+
+
+@pytest.fixture(scope="module")
+def callers(bus):
+    workspace = bus.workspace(keep_snapshots=True)
+    found = {role: bus.connect(workspace, role=role) for role in ("producer", "auditor", "admin")}
+    found |= {"granted": bus.connect(workspace, read_snapshots=True), "outsider": bus.connect(role="admin")}
+    found |= {"own": bus.consumer(workspace), "other": bus.consumer(workspace)}
+    found["producer"].publish(snapshot("s"))
+    return found
+
+
+@pytest.mark.parametrize("operation", OF_DELIVERY, ids=lambda each: each.name)
+def test_a_route_of_the_delivery_role_lets_in_just_those_that_the_document_names(operation, callers):
+    own, (method, path) = callers["own"], operation.route.split()
+    path = path.format(tenant=own.workspace, client_id=own.client_id, story_id="s")
+    body = {"ids": []} if "dead-letters/" in path else {"to": "now"} if operation.name == "seek" else None
+    body = body or (operation.body and {"receipt_handles": [], "visibility": 1})
+    statuses = {name: caller.request(method, path, body).status_code for name, caller in callers.items()}
+    assert statuses == {name: 200 if name in LET_IN[operation.who] else 403 for name in callers}
 
 
 def test_an_admin_reaches_nothing_of_another_workspace_through_their_own(desk, outsider):

@@ -17,7 +17,9 @@ from ingress.settings import IngressSettings
 from somgate.portal import mount as portal
 from somgate.portal.spec import asyncapi
 from somgate.portal.spec.operations import BY_TAG
-from tests.harness import headers
+from streams import kafka
+from streams.topic_specs import DeliveryTopics
+from tests.harness import headers, until
 from tests.messages import event, snapshot
 from tests.somgate.portal.desk import STORY
 
@@ -74,7 +76,8 @@ def test_the_document_is_valid_openapi_3_1(api, document):
 
 
 def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
-    producer, called = bus.connect(), set()
+    producer, called = bus.connect(bus.workspace(keep_snapshots=True)), set()
+    consumer = bus.consumer(producer.workspace, max_receives=1)
 
     def call(name, token=bus.admin_token, tenant=producer.workspace, query=None, body=None, expected=None, **ids):
         wanted = re.findall(r"{(\w+)}", OPERATIONS[name].route)
@@ -102,6 +105,20 @@ def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
         call(name, producer.token, body=body, expected=expected)
     credentials = {"client_id": producer.client_id, "client_secret": producer.secret}
     call("token", body={"grant_type": "client_credentials"} | credentials)
+    queue = {"token": consumer.token, "client_id": consumer.client_id}
+    handles = [each["receipt_handle"] for each in call("pull", **queue, query={"wait": 20}).json()["messages"]]
+    for name, more in ("extend", {"visibility": 60}), ("nack", {}), ("ack", {}):
+        tried = handles if name != "ack" else []
+        assert call(name, **queue, body={"receipt_handles": [*tried, "forged"], **more}).json()["failed"]
+    dead = until(lambda: call("dead_letters", **queue).json()["items"], "a dead letter")
+    assert call("redrive", **queue, body={"ids": [dead[0]["id"], "0:999999999"]}).json()["ok"]
+    call("discard", **queue, body={"ids": ["0:999999999"]})
+    call("seek", **queue, body={"to": "snapshots"})
+    call("queue_status", **queue)
+    call("skills", **queue)
+    assert call("consumers").json()["items"][0]["queue"]
+    assert call("snapshots").json()["items"]
+    call("snapshot", story_id="s")
     call("story", story_id="s")
     call("handoff", story_id="s", body={"owner": "demo-mam"})
     call("reset_story", story_id="s")
@@ -127,7 +144,7 @@ def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
 @pytest.fixture(scope="module")
 def fuzzed(bus):
     producer = bus.connect()
-    return producer, bus.connect(producer.workspace, role="admin")
+    return producer, bus.connect(producer.workspace, role="admin"), bus.consumer(producer.workspace)
 
 
 @pytest.fixture(scope="module")
@@ -140,9 +157,9 @@ def api_without_som(document):
 
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_generated_requests_get_only_documented_answers(bus, api_without_som, fuzzed, name):
-    (producer, admin), who = fuzzed, OPERATIONS[name].who
+    (producer, admin, consumer), who = fuzzed, OPERATIONS[name].who
     # A workspace's admin may not bind an issuer, so no generated URL is ever fetched.
-    token = {"producer": producer.token, "bus-admin": bus.admin_token}.get(who, admin.token)
+    token = {"producer": producer.token, "consumer": consumer.token, "bus-admin": bus.admin_token}.get(who, admin.token)
     operation = operation_in(api_without_som, name)
     modes = list(GenerationMode) if OPERATIONS[name].query or OPERATIONS[name].body else [GenerationMode.POSITIVE]
 
@@ -160,6 +177,10 @@ def test_generated_requests_get_only_documented_answers(bus, api_without_som, fu
         def check(case):
             if "tenant" in (case.path_parameters or {}):
                 case.path_parameters["tenant"] = producer.workspace
+            if "/consumers/" in case.path:
+                case.path_parameters["client_id"] = consumer.client_id
+            if name == "pull" and isinstance(case.query, dict) and "wait" in case.query:
+                case.query["wait"] = 0  # or an empty queue would take its time
             case.call_and_validate(base_url=bus.url, headers={"Authorization": f"Bearer {token}"}, checks=CHECKS)
 
         check()
@@ -168,7 +189,9 @@ def test_generated_requests_get_only_documented_answers(bus, api_without_som, fu
 def test_asyncapi_is_sound_and_names_this_bus_topics(bus):
     described = requests.get(f"{bus.url}/asyncapi.json").json()
     assert described["asyncapi"] == "3.0.0"
-    assert {each["address"] for each in described["channels"].values()} == set(bus.topics[:5])
+    delivery, own = DeliveryTopics.of(bus.settings), [f"{name}.{{workspace}}" for name in bus.topics[1:3]]
+    public = {*bus.topics[:5], delivery.receipts, delivery.stories, *own}
+    assert {each["address"] for each in described["channels"].values()} == public
     assert all(resolve(described, reference) for reference in references(described))
     for operation in described["operations"].values():
         assert operation["action"] in ("send", "receive")
@@ -177,8 +200,9 @@ def test_asyncapi_is_sound_and_names_this_bus_topics(bus):
         Draft7Validator.check_schema(schema)  # the draft that AsyncAPI's own schema format extends
 
 
-def test_real_records_fit_the_asyncapi_document(bus, client):
-    described = asyncapi.document()
+def test_real_records_fit_the_asyncapi_document(bus):
+    described, client = asyncapi.document(), bus.connect(bus.workspace(keep_snapshots=True, own_topics=True))
+    consumer = bus.consumer(client.workspace)
 
     def check(topic, part, value):
         schema = described["components"]["messages"][topic][part]
@@ -194,3 +218,15 @@ def test_real_records_fit_the_asyncapi_document(bus, client):
     assert len(accepted) == 2
     for topic in ("refused", "admin"):
         check(topic, "payload", bus.values_of(topic, workspace=client.workspace)[0])
+
+    consumer.ack(consumer.pull(wait=20))
+    receipt = bus.values_of("receipts", workspace=client.workspace)[0]
+    check("receipts", "payload", receipt)
+    assert receipt.keys() == described["components"]["schemas"]["Receipt"]["properties"].keys()
+    key = f"{client.workspace}/s".encode()
+    kept = until(lambda: [each for each in bus.records("stories") if each.key() == key], "the kept snapshot")
+    check("stories", "payload", json.loads(kept[0].value()))
+    check("stories", "headers", headers(kept[0]))
+    admin, channels = kafka.admin(bus.settings), asyncapi.document(None, bus.settings.topic_prefix)["channels"]
+    own = {channels[name]["address"].format(workspace=client.workspace) for name in ("own_accepted", "own_refused")}
+    until(lambda: own <= admin.list_topics(timeout=20).topics.keys(), "the workspace's own topics")
