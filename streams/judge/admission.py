@@ -143,7 +143,7 @@ class Admission:
         examined = request.examined = self._gateway.examine(request.raw, terms)
         if isinstance(examined, Rejected):
             return self._refreshed or examined.refused.rule not in _ON_GRANTS
-        request.key = record_key(examined.story_id, examined.correlation_id)
+        request.key = examined.story_name or record_key(examined.story_id, examined.correlation_id)
         if examined.undecided and request.attestation and request.attestation.decided:
             examined.belong_to(*request.attestation.decided)
         placed_by = request.key if examined.story_name is None else examined.story_name

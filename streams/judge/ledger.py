@@ -88,7 +88,7 @@ class TableLedger:
                 self.put_story(key, story)
         elif accepted.own_link and self._links.get(link := accepted.own_link + key) is None:
             self._by_link.write_row(link, entries.LINKED)
-        if name_in(key) is None and self._long_names.get(key) is None:
+        if not key.endswith(name) and self._long_names.get(key) is None:
             self._long_names.put(key, name)
 
     def put_story(self, story_key: bytes, story: Story | None) -> None:

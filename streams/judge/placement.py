@@ -68,12 +68,9 @@ class Placement:
 
     def story_home(self, request: Request) -> int | None:
         """For an ingress to remember."""
-        message = request.examined
-        return (
-            request.home
-            if self.by_story and isinstance(message, Candidate) and message.story_name is not None
-            else None
-        )
+        if request.attestation is None or not self.by_story or not isinstance(request.examined, Candidate):
+            return None
+        return None if request.examined.story_name is None else request.home
 
     def locate(self, terms: list[bytes]) -> list[list[Place]] | None:
         if not (terms and self.by_story):

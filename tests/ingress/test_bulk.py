@@ -80,6 +80,7 @@ def test_after_a_503_nothing_more_is_sent_and_the_rest_is_sampled(own_bus, tmp_p
     client = own_bus.connect()
     messages = [snapshot("story", number + 1) for number in range(PAST_THE_WINDOW)]
     with extra_ingress(own_bus, tmp_path, verdict_wait_seconds=1, **settings) as ingress:
+        ingress.wait()  # until its first probe no longer takes a place
         with paused(own_bus.workers[0].process):
             events = through(ingress, client).bulk(messages).json()["events"]
         assert {rules(each)[0] for each in events[:sent]} <= {"message.in_flight", "bus.publish_failed"}

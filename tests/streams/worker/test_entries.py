@@ -6,6 +6,7 @@ import pytest
 
 from streams.engine import entries as engine_entries
 from streams.engine.entries import Origin, Owner, Progress
+from streams.gateway.belonging import references
 from streams.gateway.story import Story
 from streams.judge import entries as judge_entries
 
@@ -27,6 +28,11 @@ STORY = Story(2**70, "2026-03-14T09:30:00Z", "ACTIVE", "c", ["slug"], {"a": "VID
             entries.decode_progress,
         ),
         (Owner(1, 5, None), b'{"format":1,"generation":5,"claims_from":null}', entries.decode_owner),
+        (
+            Owner(1, 5, None, app_version=1),
+            b'{"format":1,"generation":5,"claims_from":null,"app_version":1}',
+            entries.decode_owner,
+        ),
         (Origin(1, "id", 1000), b'{"format":1,"changelog_id":"id","current_at":1000}', entries.decode_origin),
         ((20_000, 12), b"[20000,12]", entries.decode_usage),
     ],
@@ -49,3 +55,8 @@ def test_id_packs_keep_their_bytes():
     stored = b"\x81\xc4\x05iw\x00id\xc4\x160123456789abcdef\x00\x00\x00\x00\x01\x02"
     assert entries.encode_pack({b"iw\0id": value}) == stored
     assert entries.split_timed(entries.decode_pack(stored)[b"iw\0id"]) == (b"0123456789abcdef", 258)
+
+
+def test_links_keep_their_bytes():
+    assert entries.LINK + entries.LONG_NAME + entries.LINKED == b"ln1"
+    assert references("news", "any", "Link", None).link.hex() == "6ca6e5cbd8f25c2a80d845a3dddd2e49"
