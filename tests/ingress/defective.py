@@ -9,6 +9,6 @@ def defect(_):
 
 
 if __name__ == "__main__":
-    assert callable(publish.skim_key)
-    publish.skim_key = defect
+    assert callable(publish.skim)
+    publish.skim = defect
     main()

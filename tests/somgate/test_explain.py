@@ -30,7 +30,7 @@ def test_every_rule_has_a_page_with_its_meaning_and_fix():
         ("message.in_flight", ["Retry    yes", "POST /v1/tenants/{workspace}/messages"]),
         ("sequence_number.gap", ["a note on an accepted message", '"sequence_number": 5']),
         ("story-context.not", ["lifecycle is only for a story whose story_type is ACTIVE"]),
-        ("message.superseded", ["cannot arise"]),
+        ("message.superseded", ["dead-letters/redrive"]),
     ],
 )
 def test_a_page_shows_status_retry_and_example(rule, parts):
