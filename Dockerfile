@@ -1,4 +1,4 @@
-# One image for both roles. It holds no Java: Kafka runs beside it.
+# One image for every role. It holds no Java: Kafka runs beside it.
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/somgate \

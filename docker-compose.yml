@@ -1,4 +1,4 @@
-# Apache Kafka, an ingress and two workers on one host. See docs/commands.md for the two secrets that it needs.
+# Apache Kafka, an ingress, two workers and the delivery role on one host. See docs/commands.md for its two secrets.
 name: somgate
 
 x-bus: &bus
@@ -78,7 +78,16 @@ services:
     <<: *worker
     volumes: ["worker-2:/data"]
 
+  delivery:
+    <<: *role
+    command: [delivery]
+    volumes: ["delivery:/data"]
+    environment:
+      <<: *bus
+      SOMGATE_DELIVERY_PORT: "8080"
+
 volumes:
+  delivery:
   kafka:
   worker-1:
   worker-2:

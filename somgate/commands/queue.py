@@ -121,7 +121,7 @@ def pull(
         while True:
             messages = client.pull(max_messages=most, wait=20 if follow else wait, visibility=60 if ack else 0)
             for message in messages:
-                print(_line(message, as_json), flush=True)
+                print(message_line(message, as_json), flush=True)
             if ack and (failed := client.ack(messages).failed):
                 fail(f"{len(failed)} could not be acked, and may come again: {printable(failed[0].message)}", 1)
             if not follow:
@@ -146,7 +146,7 @@ def dead_letters(
     with _client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
         letter = None
         for letter in islice(client.dead_letters(consumer=_named(client, consumer)), limit):
-            print(("" if as_json else f"{printable(letter.id)}  ") + _line(letter, as_json))
+            print(("" if as_json else f"{printable(letter.id)}  ") + message_line(letter, as_json))
     if letter is None:
         print("There are no dead letters.", file=sys.stderr)
 
@@ -209,7 +209,7 @@ def _plain(answer: object) -> dict[str, Any]:
     return dict(msgspec.to_builtins(answer))
 
 
-def _line(message: "Message", as_json: bool) -> str:
+def message_line(message: "Message", as_json: bool = False) -> str:
     from somgate.client import exact_json
 
     if as_json:

@@ -14,6 +14,9 @@ def up(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The HTTP port. 0 picks a free one.")] = 8080,
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this cluster, and start none.")] = None,
     workers: Annotated[int, typer.Option(min=1, max=64, help="How many workers to run.")] = 1,
+    deliveries: Annotated[
+        int, typer.Option(min=0, max=64, help="How many processes of the delivery role to run. 0 serves no queues.")
+    ] = 1,
     demo: Annotated[bool, typer.Option("--demo", help="Play a story through the bus, then keep serving.")] = False,
     kafka_only: Annotated[
         bool, typer.Option("--kafka-only", help="Run only the folder's own Kafka, as a restore or a repair needs.")
@@ -25,13 +28,17 @@ def up(
     if kafka_only and (kafka or demo):
         fail("--kafka-only goes with neither --kafka nor --demo.")
     stop_on_signals()
-    with explained_setup(), suppress(KeyboardInterrupt), closing(LocalBus(data_dir, port, kafka, workers)) as bus:
+    with (
+        explained_setup(),
+        suppress(KeyboardInterrupt),
+        closing(LocalBus(data_dir, port, kafka, workers, deliveries)) as bus,
+    ):
         if kafka_only:
             bus.run_only_kafka()
         bus.start()
         if demo:
             from somgate.commands.demo import play
 
-            play(bus)
+            play(bus, with_consumer=deliveries > 0)
         print(bus.summary(), flush=True)
         bus.supervise()

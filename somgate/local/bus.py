@@ -67,7 +67,7 @@ class _Child:
 
 
 class LocalBus:
-    def __init__(self, data_dir: Path, port: int, kafka: str | None, workers: int) -> None:
+    def __init__(self, data_dir: Path, port: int, kafka: str | None, workers: int, deliveries: int) -> None:
         self._folder = data_dir.resolve()
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -103,14 +103,19 @@ class LocalBus:
         self.settings = IngressSettings(**self._values)
         self._worker_ports = [processes.free_port() for _ in range(workers)]
         self._workers = [self._role("worker", f"worker-{n}", worker_port=at) for n, at in enumerate(self._worker_ports)]
+        self._delivery_ports = [processes.free_port() for _ in range(deliveries)]
+        self._deliveries = [
+            self._role("delivery", f"delivery-{n}", delivery_port=at) for n, at in enumerate(self._delivery_ports)
+        ]
         self._ingress = self._role("ingress", "ingress", port=self._port)
         # Kafka goes last, so that the roles load while its storage is being formatted.
-        self._children = [child for child in (*self._workers, self._ingress, self._kafka) if child]
+        self._children = [child for child in (*self._workers, *self._deliveries, self._ingress, self._kafka) if child]
 
     def _load_kept(self) -> dict[str, Any]:
         path = self._folder / "secrets.json"
         if not path.exists():
-            return {"format": FORMAT, "signing_key": secrets.token_hex(32), "admin_token": secrets.token_hex(32)}
+            keys = {"signing_key": secrets.token_hex(32), "admin_token": secrets.token_hex(32)}
+            return {"format": FORMAT, **keys, "snapshots": True}  # an older folder must not keep content unasked
         with suppress(ValueError):
             match kept := json.loads(path.read_bytes()):
                 case {"format": int(written_as)} if written_as != FORMAT:
@@ -138,20 +143,20 @@ class LocalBus:
             time.sleep(0.1)
 
     def start(self) -> None:
-        """Returns once a publish would succeed. Raises StartError."""
+        """Returns once a publish and a pull would succeed. Raises StartError."""
         print(f"Starting {', '.join(child.name for child in self._children)} in {self._folder}", flush=True)
         if self._kafka:
             java()  # fetching these may take longer than the roles would wait for Kafka
             class_path()
         for child in self._children:
             child.start()
-        from somgate.local.demo_connection import ensure_connection
+        from somgate.local.demo_connection import ensure_connections
 
         patience = _START_SECONDS if self._kafka else _CLUSTER_SECONDS
-        self.kept |= ensure_connection(self.settings, self.kept, WORKSPACE, SYSTEM_IDS, self._check_children, patience)
+        self.kept |= ensure_connections(self.settings, self.kept, WORKSPACE, SYSTEM_IDS, self._check_children, patience)
         self._write("secrets.json", self.kept)
         deadline = time.monotonic() + _START_SECONDS
-        for base in (*(f"http://{LOOPBACK}:{port}" for port in self._worker_ports), self.url):
+        for base in (*_urls(self._worker_ports), *_urls(self._delivery_ports), self.url):
             while not _is_ready(base):
                 self._check_children()
                 if time.monotonic() > deadline:
@@ -191,6 +196,7 @@ class LocalBus:
             "kafka": self._kafka and self._kafka.pid,
             "ingress": self._ingress.pid,
             "workers": [worker.pid for worker in self._workers],
+            "delivery": [delivery.pid for delivery in self._deliveries],
         }
         connection = {
             "format": FORMAT,
@@ -200,8 +206,11 @@ class LocalBus:
             "workspace": WORKSPACE,
             "client_id": self.kept["client_id"],
             "client_secret": self.kept["client_secret"],
+            "consumer_id": self.kept["consumer_id"],
+            "consumer_secret": self.kept["consumer_secret"],
             "admin_token": self._values["admin_token"],
-            "worker_urls": [f"http://{LOOPBACK}:{port}" for port in self._worker_ports],
+            "worker_urls": _urls(self._worker_ports),
+            "delivery_urls": _urls(self._delivery_ports),
             "pids": pids,
         }
         self._write(CONNECTION_FILE, connection)
@@ -229,11 +238,11 @@ class LocalBus:
         )
 
     def close(self) -> None:
-        """Waiting requests get their verdicts, then workers commit, then Kafka stops."""
+        """Waiting requests get their verdicts, then the other roles commit, then Kafka stops."""
         (self._folder / CONNECTION_FILE).unlink(missing_ok=True)
         grace = 2 if self._kafka and self._kafka.dead else 12
         processes.stop(self._ingress.process, grace=grace)
-        processes.stop(*(worker.process for worker in self._workers), grace=grace)
+        processes.stop(*(child.process for child in (*self._workers, *self._deliveries)), grace=grace)
         processes.stop(self._kafka.process if self._kafka else None)
 
 
@@ -246,6 +255,10 @@ def last_complaint(log: Path) -> str:
             if (entry := json.loads(line))["level"] == "critical":
                 return str(entry["event"])
     return f"See {log}."
+
+
+def _urls(ports: list[int]) -> list[str]:
+    return [f"http://{LOOPBACK}:{port}" for port in ports]
 
 
 def _is_ready(base: str) -> bool:

@@ -1,4 +1,4 @@
-"""The workspace and the connection that `somgate up` provides."""
+"""The workspace, the producer and the consumer that `somgate up` provides."""
 
 import time
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from streams.registry.view import Registry
 from streams.settings import BusSettings, UnreachableError
 
 
-def ensure_connection(
+def ensure_connections(
     settings: BusSettings,
     kept: dict[str, Any],
     workspace: str,
@@ -20,7 +20,7 @@ def ensure_connection(
     check: Callable[[], None],
     patience: float,
 ) -> dict[str, Any]:
-    """New credentials, or nothing if the `kept` ones still stand. Calls `check` while it waits for Kafka."""
+    """New credentials in place of the `kept` ones that no longer stand. Calls `check` while it waits for Kafka."""
     deadline = time.monotonic() + patience
     with closing(Registry(settings)) as registry:
         while True:
@@ -31,11 +31,18 @@ def ensure_connection(
                 check()
                 if time.monotonic() > deadline:
                     raise
-        known = registry.connections.get(kept.get("client_id", ""))
-        if known and known.secret_hash == hash_secret(kept["client_secret"]):
-            return {}
-        changes = RegistryEditor(registry, "somgate up")
-        if workspace not in registry.workspaces:
-            changes.create_workspace(workspace)
-        created, secret = changes.create_connection(workspace, name="demo", system_ids=system_ids)
-        return {"client_id": created.client_id, "client_secret": secret}
+        changes, snapshots = RegistryEditor(registry, "somgate up"), kept.get("snapshots", False)
+        wanted: dict[str, dict[str, Any]] = {
+            "client": {"name": "demo", "system_ids": system_ids, "read_snapshots": snapshots},
+            "consumer": {"name": "demo consumer", "role": "consumer"},
+        }
+        made: dict[str, Any] = {}
+        for holder, values in wanted.items():
+            known = registry.connections.get(kept.get(f"{holder}_id", ""))
+            if known and known.secret_hash == hash_secret(kept.get(f"{holder}_secret", "")):
+                continue
+            if workspace not in registry.workspaces:
+                changes.create_workspace(workspace, keep_snapshots=snapshots)
+            created, secret = changes.create_connection(workspace, **values)
+            made |= {f"{holder}_id": created.client_id, f"{holder}_secret": secret}
+        return made

@@ -13,8 +13,10 @@ import psutil
 import pytest
 import requests
 
+from somgate.client import BusClient, RefusedError
 from somgate.commands import topic_reader
 from streams.settings import KafkaSettings
+from tests import release
 from tests.harness import SOMGATE, Client, environment, headers, until
 from tests.messages import rules, snapshot
 from tests.somgate.commands import running, somgate
@@ -29,13 +31,19 @@ class Up:
         self.client = Client(SimpleNamespace(ingresses=[told]), told, told.client_secret)
 
     def pids(self):
-        """Kafka's, the ingress's, then the workers'."""
+        """Kafka's, the ingress's, the workers', then the delivery role's."""
         pids = json.loads(self.file.read_bytes())["pids"]
-        return [pids["kafka"], pids["ingress"], *pids["workers"]]
+        return [pids["kafka"], pids["ingress"], *pids["workers"], *pids["delivery"]]
+
+    def connect(self, role):
+        return BusClient.from_file(self.file, role, patience=120)
+
+    def records(self, name):
+        settings = KafkaSettings(kafka=self.told.kafka, topic_prefix=self.told.topic_prefix)
+        return list(topic_reader.read(settings, name, follow=False))
 
     def accepted_ids(self):
-        settings = KafkaSettings(kafka=self.told.kafka, topic_prefix=self.told.topic_prefix)
-        return [headers(record)["message_id"] for record in topic_reader.read(settings, "accepted", follow=False)]
+        return [headers(record)["message_id"] for record in self.records("accepted")]
 
     def settled(self, message):
         """Retries as a producer should."""
@@ -59,9 +67,9 @@ class Up:
 
 
 @contextmanager
-def up(folder, *arguments, **settings):
+def up(folder, *arguments, program=SOMGATE, **settings):
     log = folder.with_name(f"{secrets.token_hex(4)}.log")
-    command = [*SOMGATE, "up", "--data-dir", folder, "--port", 0, *arguments]
+    command = [*program, "up", "--data-dir", folder, "--port", 0, *arguments]
     with running(command, log, environment(**settings)) as process:
         yield Up(process, folder, log)
 
@@ -93,7 +101,7 @@ def test_with_its_own_kafka_it_survives_faults_and_a_second_up_finds_everything(
         bus.stop(signal.SIGINT)
 
     with up(folder) as bus:
-        for name in ("client_id", "client_secret", "admin_token"):
+        for name in ("client_id", "client_secret", "consumer_id", "consumer_secret", "admin_token"):
             assert getattr(bus.told, name) == getattr(before.told, name)
         bus.client.token = before.client.token
         assert bus.client.publish(first).status_code == 200
@@ -106,6 +114,10 @@ def test_with_its_own_kafka_it_survives_faults_and_a_second_up_finds_everything(
         until(lambda: not set(bus.pids()) & set(killed), "every child to be started again")
         assert bus.settled(snapshot("story", 7)) in (200, 202)  # on the same port
         assert bus.settled(snapshot("story", 7)) == 409
+        with bus.connect("consumer") as consumer, bus.connect("producer") as producer:
+            assert producer.snapshot("story")["payload"]["sequence_number"] == 7
+            waiting = consumer.pull(visibility=0)
+            assert [each.payload["sequence_number"] for each in waiting if each.story_id == "story"] == [5, 6, 7]
 
         children = [psutil.Process(pid) for pid in bus.pids()]
         bus.process.kill()
@@ -122,13 +134,23 @@ def has_ended(process):
 def test_on_a_given_cluster_the_demo_plays_and_its_curl_line_works_as_pasted(kafka_address, tmp_path):
     prefix = f"t{secrets.token_hex(4)}."
     with up(tmp_path / "bus", "--kafka", kafka_address, "--workers", 2, "--demo", topic_prefix=prefix) as bus:
-        assert (bus.told.kafka, bus.pids()[0], len(bus.pids())) == (kafka_address, None, 4)
-        story, accepted, refused = re.split(r"^On \S+:$", bus.log.read_text(), flags=re.MULTILINE)
-        assert re.findall(r"^   (\d{3}) ", story, re.MULTILINE) == ["202", "202", "202", "409", "409", "200", "202"]
+        assert (bus.told.kafka, bus.pids()[0], len(bus.pids())) == (kafka_address, None, 5)
+        story, accepted, refused, pulled = re.split(r"(?m)^(?:On \S+|A playout .*):$", bus.log.read_text())
+        assert " ".join(re.findall(r"(?m)^   (\d{3}) ", story)) == "202 202 202 409 409 200 202 202 202"
+        assert re.search(r"202 accepted telling\.started \S+\n +note story\.killed", story)
         assert re.findall(r"#\d \w+", accepted) == ["#1 PLANNED", "#2 ACTIVE", "#3 ACTIVE", "#4 KILLED"]
         assert re.findall(r" 409 (\S+)", refused) == ["sequence_number.not_increasing", "snapshot.assets_dropped"]
 
-        [line] = re.findall(r"^curl .*", refused, re.MULTILINE)
+        assert re.findall(r"#4 KILLED|(?:link|telling)\.\w+", pulled) == [
+            "link.committed",
+            "#4 KILLED",
+            "telling.started",
+        ]
+        [kill] = re.findall(r"#4 KILLED +(\S+)", accepted)
+        assert until(lambda: [each for each in bus.records("receipts") if kill in each.value().decode()], "a receipt")
+        assert somgate("queue", "pull", "--data-dir", tmp_path / "bus").stdout.count("receive 1") == 6
+
+        [line] = re.findall(r"^curl .*", pulled, re.MULTILINE)
         verdict = json.loads(subprocess.check_output(["sh", "-c", line]))
         assert verdict["message_id"] in bus.accepted_ids()
 
@@ -137,6 +159,32 @@ def test_on_a_given_cluster_the_demo_plays_and_its_curl_line_works_as_pasted(kaf
         assert state["story_type"] == "KILLED"
         assert "demo" in somgate("workspace", "list", "--data-dir", tmp_path / "bus").stdout
         bus.stop(signal.SIGTERM)
+
+
+def test_a_folder_of_the_last_release_gains_a_consumer_and_keeps_no_snapshots(kafka_address, tmp_path):
+    folder, arguments = tmp_path / "bus", ("--kafka", kafka_address)
+    settings = {"topic_prefix": f"t{secrets.token_hex(4)}.", "partitions": 2}
+    program = release.unpack(tmp_path / "release")
+    with up(folder, *arguments, program=program, **settings) as old:
+        assert old.settled(snapshot("story")) == 202
+    with (
+        up(folder, *arguments, **settings) as bus,
+        bus.connect("producer") as producer,
+        bus.connect("consumer") as consumer,
+    ):
+        assert (bus.told.client_id, bus.told.client_secret) == (old.told.client_id, old.told.client_secret)
+        assert producer.publish(message := snapshot("story", 2)).status == 202
+        assert [each.envelope for each in consumer.pull(wait=20)] == [message]
+        with pytest.raises(RefusedError, match="keep_snapshots is off"):
+            consumer.snapshot("story")
+        listed = json.loads(somgate("connection", "list", "--json", "--data-dir", folder).stdout)
+        assert [each["read_snapshots"] for each in listed] == [False, False]
+
+
+def test_without_the_delivery_role_the_demo_still_plays(kafka_address, tmp_path):
+    arguments = "--kafka", kafka_address, "--deliveries", 0, "--demo"
+    with up(tmp_path / "bus", *arguments, topic_prefix=f"t{secrets.token_hex(4)}.", partitions=1) as bus:
+        assert (bus.told.pids["delivery"], "note story.killed" in bus.log.read_text()) == ([], True)
 
 
 def test_a_taken_port_is_explained_and_a_stale_connection_file_is_removed(tmp_path):
