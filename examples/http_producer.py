@@ -1,4 +1,4 @@
-"""Publishes a story over HTTP, and resynchronises after a stale snapshot. Needs only Python.
+"""Publishes a story over HTTP, and resynchronises after another system has changed it. Needs only Python.
 
 python examples/http_producer.py [.somgate/connection.json]
 """
@@ -35,31 +35,47 @@ def call(path, body=None):
     sys.exit("The bus is not answering. Keep the message, and send it again later.")
 
 
-def publish(sequence_number, headline):
-    now = datetime.now(UTC).isoformat()
+def publish(story, system_id="demo-ncs"):
+    """The status. `story` is the last payload that the caller knows, with its changes."""
+    now = max(datetime.now(UTC), datetime.fromisoformat(story["updated_at"])).isoformat()  # clocks differ
+    sequence_number = story["sequence_number"] + 1
     message = {
         "som_version": "1.0.0",
         "message_id": str(uuid4()),
         "correlation_id": correlation_id,
         "message_type": "story.context",
         "timestamp": now,
-        "originating_system": {"system_id": "demo-ncs", "system_type": "ncs"},
+        "originating_system": {"system_id": system_id, "system_type": "ncs"},
         "topic": "som.story.context",
-        "payload": {
-            "story_id": story_id,
-            "slug": "FERRY-STRIKE",
-            "headline": headline,
-            "story_type": "PLANNED",
-            "sequence_number": sequence_number,
-            "updated_at": now,
-        },
+        "payload": story | {"sequence_number": sequence_number, "updated_at": now},
     }
     status, verdict = call("messages", json.dumps(message).encode())
     print(story_id, f"#{sequence_number}", status, *(each["rule"] for each in verdict.get("violations", [])))
     return status
 
 
-publish(1, "Ferry crews vote on a strike")
-if publish(1, "Ferry crews will strike on Monday") == 409:  # as after a restart that lost the count
-    _, state = call(f"stories/{quote(story_id, safe='')}")
-    publish(state["sequence_number"] + 1, "Ferry crews will strike on Monday")
+story = {
+    "story_id": story_id,
+    "slug": "FERRY-STRIKE",
+    "headline": "Ferry crews vote on a strike",
+    "story_type": "PLANNED",
+    "sequence_number": 0,
+    "updated_at": datetime.now(UTC).isoformat(),
+}
+publish(story)
+story["sequence_number"] = 1
+
+# Meanwhile, the media system adds a clip.
+publish(story | {"assets": [{"asset_id": f"{story_id}-quay", "asset_type": "VIDEO", "status": "READY"}]}, "demo-mam")
+
+# A snapshot is the whole story. A higher number alone would drop the clip, so start again from the latest.
+change = {"headline": "Ferry crews will strike on Monday"}
+for _ in range(5):
+    if publish(story | change) != 409:
+        break
+    status, latest = call(f"stories/{quote(story_id, safe='')}/snapshot")
+    if status != 200:
+        sys.exit(latest["message"])
+    story = latest["payload"]
+else:
+    sys.exit("The change was refused five times.")

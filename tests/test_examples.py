@@ -2,6 +2,7 @@ import re
 import signal
 import subprocess
 import sys
+from ast import literal_eval
 from pathlib import Path
 
 import pytest
@@ -26,17 +27,51 @@ def output_up_to(text, command, log):
     return log.read_text()
 
 
-def test_no_example_imports_the_gateway():
+def test_no_example_imports_more_of_somgate_than_its_client():
     sources = [path.read_text() for path in EXAMPLES.glob("*.py")]
-    imported = {name for source in sources for name in re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE)}
-    assert imported - sys.stdlib_module_names == {"aiokafka", "confluent_kafka"}
+    imported = {name for source in sources for name in re.findall(r"(?m)^(?:from|import) ([\w.]+)", source)}
+    others = {name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names}
+    assert others == {"aiokafka", "confluent_kafka", "somgate.client"}
 
 
-def test_the_http_producer_resynchronises_after_a_conflict(client, command):
-    lines = subprocess.check_output(command("http_producer.py"), text=True).splitlines()
-    story_ids, outcomes = zip(*(line.split(" ", 1) for line in lines), strict=True)
-    assert outcomes == ("#1 202", "#1 409 sequence_number.not_increasing", "#2 202")
-    assert client.story(story_ids[0]).json()["sequence_number"] == 2
+def test_the_readme_shows_the_playout_example_as_it_is():
+    code = (EXAMPLES / "playout.py").read_text().split('"""')[2].strip()
+    assert f"```python\n{code}\n```" in (EXAMPLES.parent / "README.md").read_text()
+
+
+@pytest.fixture
+def keeper(bus):
+    """A producer as that of a new folder."""
+    return bus.connect(bus.workspace(keep_snapshots=True), read_snapshots=True)
+
+
+def latest(keeper, story_id):
+    return keeper.request("GET", f"stories/{story_id}/snapshot").json()["payload"]
+
+
+def test_the_http_producer_resynchronises_and_keeps_the_other_systems_asset(keeper, tmp_path):
+    command = [sys.executable, EXAMPLES / "http_producer.py", write_connection(keeper, tmp_path)]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    outcomes = [" ".join(line.split()[1:4]) for line in lines]
+    assert outcomes == ["#1 202", "#2 202", "#2 409 sequence_number.not_increasing", "#3 202"]
+    story = latest(keeper, lines[0].split()[0])
+    assert (story["headline"], len(story["assets"])) == ("Ferry crews will strike on Monday", 1)
+
+
+def test_the_playout_learns_older_stories_and_drops_the_one_that_the_producer_kills(bus, keeper, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert keeper.bulk([snapshot("older"), snapshot("dead"), snapshot("dead", 2, story_type="SPIKED")]).ok
+    write_connection(keeper, tmp_path / ".somgate", bus.connect(keeper.workspace, role="consumer"))
+    log = tmp_path / "output"
+    with running([sys.executable, EXAMPLES / "playout.py"], log):
+        until(lambda: log.read_text().count("\n") == 2, "the older stories")
+        lines = subprocess.check_output([sys.executable, EXAMPLES / "producer.py"], text=True).splitlines()
+        assert [line[:12] for line in lines] == ["202 accepted"] * 3
+        until(lambda: log.read_text().count("\n") == 5, "the new story")
+    rundowns = [sorted(literal_eval(line.removeprefix("May air: "))) for line in log.read_text().splitlines()]
+    story_id = rundowns[2][0]
+    assert rundowns[1:] == [["older"], [story_id, "older"], [story_id, "older"], ["older"]]
+    assert latest(keeper, story_id)["story_type"] == "KILLED"
 
 
 def test_the_direct_producer_prints_its_verdict(client, command):

@@ -39,9 +39,13 @@ def running(command, log, env=None):
         processes.stop(process, grace=45)
 
 
-def write_connection(client, folder):
+def write_connection(client, folder, consumer=None):
     """What `somgate up` would write, for another bus."""
+    folder.mkdir(exist_ok=True)
     credentials = {"workspace": client.workspace, "client_id": client.client_id, "client_secret": client.secret}
+    credentials["admin_token"] = client.bus.admin_token
+    if consumer:
+        credentials |= {"consumer_id": consumer.client_id, "consumer_secret": consumer.secret}
     path = folder / "connection.json"
     path.write_text(json.dumps({"url": client.bus.url, **settings_of(client.bus), **credentials}))
     return path
