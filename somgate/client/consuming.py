@@ -11,6 +11,7 @@ from somgate.client.exact_json import Json
 from somgate.client.queues import pull, with_handles
 from somgate.client.session import Patience, Session, log
 from somgate.client.steps import Alongside, Call, NotAwaitedError, Sleep, Steps
+from streams.gateway.keys import record_key, text_or_none
 
 _PARTING_SECONDS = 3  # for the last acks of a consumer that is told to stop
 
@@ -65,9 +66,10 @@ def consume(
     return handled
 
 
-def _story_of(message: Message) -> str:
-    """Or, for a message of no story, the key by which the queue orders it."""
-    return str(message.envelope["correlation_id"]).lower() if message.story_id is None else message.story_id
+def _story_of(message: Message) -> bytes:
+    """The key by which the queue orders it: its story's, or else its own."""
+    story_id = text_or_none(message.payload.get("story_id")) if message.story_id is None else message.story_id
+    return record_key(story_id, message.envelope["correlation_id"]) or b""
 
 
 class _Batch:
@@ -82,8 +84,8 @@ class _Batch:
         self._held = {message.receipt_handle: message for message in messages}  # neither acked nor given back
         self._held_until = time.monotonic() + visibility
         self._done: deque[str] = deque()  # to be acked
-        self._halted: dict[str, int] = {}  # by story: the delay with which its messages go back
-        self._given_up: deque[str] = deque()  # stories whose messages are to go back now
+        self._halted: dict[bytes, int] = {}  # by story: the delay with which its messages go back
+        self._given_up: deque[bytes] = deque()  # stories whose messages are to go back now
 
     def run(self, handler: Callable[[Message], object], stop: Flag | None) -> Steps[None]:
         try:

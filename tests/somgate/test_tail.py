@@ -56,3 +56,14 @@ def test_it_follows_new_records_until_interrupted(bus, client, tmp_path):
 def test_a_bus_that_does_not_exist_is_explained(bus):
     done = somgate("tail", "accepted", kafka=bus.settings.kafka, topic_prefix="nothing.")
     assert (done.returncode, "no topic nothing.accepted" in done.stderr) == (78, True)
+
+
+def test_a_workspaces_own_topic_and_its_kept_snapshots_are_shown_and_then_their_removal(bus):
+    client = bus.connect(bus.workspace(keep_snapshots=True, own_topics=True))
+    chosen = "--workspace", client.workspace
+    assert client.publish(snapshot("a/b")).ok
+    until(lambda: "a/b  story.context #1 PLANNED" in tail(bus, "stories", *chosen), "the kept snapshot")
+    own = ("tail", "accepted", "--own-topic", "--no-follow", *chosen)
+    until(lambda: "a/b  story.context #1" in somgate(*own, **settings_of(bus)).stdout, "the workspace's own record")
+    bus.changes.update_workspace(client.workspace, keep_snapshots=False)
+    until(lambda: "a/b  removed" in tail(bus, "stories", *chosen), "the removal")
