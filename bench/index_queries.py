@@ -18,12 +18,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from somgate.portal.index import database, refusals, stories
+from somgate.portal.index import database, on_air, refusals, stories
 from somgate.portal.index.entries import Entry, entry_of
 from somgate.portal.index.places import Topic, place_of
 from somgate.portal.index.writer import Writer
 from somgate.portal.paging import Paged
-from somgate.portal.shapes import RefusalFilter, RefusalQuery, StorySearch, TimelineQuery
+from somgate.portal.shapes import OnAirQuery, RefusalFilter, RefusalQuery, StorySearch, TimelineQuery
 from streams import records
 from streams.clock import iso
 from streams.gateway import catalogue, samples
@@ -124,6 +124,8 @@ def _queries(count: int) -> dict[str, Callable[[sqlite3.Connection], Any]]:
         "timeline, busiest story": lambda db: stories.timeline(
             db, WORKSPACE, TimelineQuery(story_id=BUSY_STORY, order="newest")
         ),
+        "on air, usual story": lambda db: on_air.overview(db, WORKSPACE, OnAirQuery(story_id=usual)),
+        "on air, busiest story": lambda db: on_air.overview(db, WORKSPACE, OnAirQuery(story_id=BUSY_STORY)),
         "previous snapshot, busiest story": lambda db: stories.previous_snapshot(db, WORKSPACE, BUSY_STORY, late),
         "one record": lambda db: stories.record(db, WORKSPACE, late),
         "admin actions": lambda db: stories.actions(db, WORKSPACE, Paged()),

@@ -72,11 +72,13 @@ CREATE INDEX stories_by_time ON stories (workspace, at, story, words);
 -- A row for each accepted link event and telling event. `noted` says that it got the note story.killed.
 CREATE TABLE links (place INTEGER PRIMARY KEY, workspace TEXT, link TEXT, thread INTEGER, asset TEXT, destination TEXT);
 CREATE INDEX links_by_id ON links (workspace, link, thread);
+CREATE INDEX links_by_thread ON links (thread, link);
 CREATE TABLE tellings (
     place INTEGER PRIMARY KEY, thread INTEGER, telling TEXT, link TEXT, began TEXT, ended TEXT,
     written INTEGER, turn INTEGER, noted INTEGER
 );
 CREATE INDEX tellings_by_thread ON tellings (thread);
+CREATE INDEX tellings_by_link ON tellings (link);
 
 -- `accepted` is the place of the message that was acked.
 CREATE TABLE receipts (

@@ -6,17 +6,27 @@ from collections.abc import Sequence
 import msgspec
 
 from somgate.portal.index import joins, kills
-from somgate.portal.index.database import IN_THREADS, has_receipts, is_complete
+from somgate.portal.index.database import IN_THREADS, OF_NO_STORY, has_receipts, is_complete
 from somgate.portal.index.stories import heading_of, threads_of
 from somgate.portal.shapes import OnAir, OnAirQuery, Telling, TellingCounts
 from streams.registry.model import Connection
 
+# A telling that came before its link has no story. It counts if the link is this story's alone, as it did air.
 # Should a telling's events disagree, it gets the widest exposure that any of them reports.
 _TELLINGS = f"""
-WITH exposures AS (
+WITH own_links AS MATERIALIZED (
+    SELECT link FROM (SELECT DISTINCT link FROM links WHERE {IN_THREADS}) AS own WHERE NOT EXISTS (
+        SELECT 1 FROM links CROSS JOIN threads USING (thread)
+        WHERE links.workspace = :workspace AND link = own.link AND NOT {IN_THREADS} AND story != :no_story
+    )
+), events AS (
+    SELECT * FROM tellings WHERE {IN_THREADS} UNION ALL
+    SELECT tellings.* FROM own_links CROSS JOIN tellings USING (link) CROSS JOIN threads USING (thread)
+    WHERE workspace = :workspace AND typeof(story) = 'blob' AND NOT {IN_THREADS}
+), exposures AS (
     SELECT telling, max(link) AS link, min(began) AS began, max(ended) AS ended, max(noted) AS noted,
         max(began IS NOT NULL AND (written, turn, place) > (:written, :turn, :place) AND written <= :until) AS late
-    FROM tellings WHERE {IN_THREADS} GROUP BY telling
+    FROM events GROUP BY telling
 ), marked AS MATERIALIZED (
     SELECT telling, link, began, ended, CASE
         WHEN began >= :lifted AND NOT noted THEN NULL
@@ -49,6 +59,8 @@ def overview(
     kill = span.kill if span else None
     values = {
         "threads": threads,
+        "workspace": workspace,
+        "no_story": OF_NO_STORY,
         "limit": query.limit,
         "killed": kill and kill.at,
         "lifted": kill and kill.lifted_at,

@@ -19,7 +19,7 @@ const ACTIONS = {
   "queue.redrive": "Redrove dead letters",
   "queue.discard": "Discarded dead letters",
   "queue.seek": "Moved a queue",
-  "queue.expired": "Messages expired unread",
+  "queue.expired": "Messages expired unacked",
   "topic.incomplete": "A topic missed records",
   "connection.create": "Created a connection",
   "connection.update": "Changed grants",

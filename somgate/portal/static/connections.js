@@ -111,7 +111,7 @@ function listing(connections, reload) {
       each.daily_quota != null && `${each.daily_quota.toLocaleString("en")} a day`,
       each.rate_limit != null && `${each.rate_limit.toLocaleString("en")} a second`,
       each.role === "consumer" &&
-        (each.max_receives ? `${count(each.max_receives, "receive")} a message` : "No dead letters"),
+        (each.max_receives ? `Dead after ${count(each.max_receives, "receive")}` : "No dead letters"),
     ];
     const filtered = ["producer", "consumer"].includes(each.role);
     return h(

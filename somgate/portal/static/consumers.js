@@ -43,7 +43,7 @@ function queueRow(id) {
   let named;
 
   function update({ name, status, queue, history }) {
-    const expired = queue?.expired > 0 && `${count(queue.expired, "message")} expired unread`;
+    const expired = queue?.expired > 0 && `Up to ${count(queue.expired, "message")} expired unacked`;
     if (named !== (named = JSON.stringify([name, status, expired])))
       fill(
         cells[0],
@@ -113,7 +113,7 @@ export function consumersView(_, signal) {
     h("section.card.queues", { "aria-label": "Queues" }, notices, content),
     h(
       "p.muted.aside",
-      "A queue hands out each story's messages in the order in which they were accepted. A message that came before its story's first snapshot stays where its key put it, outside that order.",
+      "Each story's messages leave a queue in the order in which they were accepted. That order begins at the story's first snapshot: a link or a telling that was sent earlier may arrive at any point.",
     ),
   ];
 }

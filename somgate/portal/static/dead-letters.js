@@ -92,7 +92,7 @@ export function deadLettersView({ id = "" }, signal) {
       h("td", time(letter.enqueued_at)),
       h("td", h("span.mono", letter.message_type)),
       h("td.main", letter.story_id == null ? h("span.muted", "No story") : h("span.clip", storyLink(letter.story_id))),
-      h("td", count(Number(JSON.stringify(letter.receive_count)), "receive")),
+      h("td", count(Number(letter.receive_count.rawJSON), "receive")),
       h(
         "td.end",
         button("Message", () => showEnvelope(letter), "small"),

@@ -33,7 +33,13 @@ function verdict({ kill, counts, complete }, storyType, current) {
     ];
   if (isKill(storyType) && (!kill || kill.lifted_at))
     return ["warn", `The story is ${storyType}, but its kill is not on record`, unlisted];
-  return kill && ["good", "Nothing aired after the kill", [when, " This covers the tellings that the bus was sent."]];
+  return (
+    kill && [
+      "good",
+      "Nothing aired after the kill",
+      [when, " This covers the accepted tellings that the bus could tie to the story."],
+    ]
+  );
 }
 
 function receivers({ consumers, receipts, complete }) {

@@ -10,7 +10,7 @@ const VERDICTS = [
 ];
 const SWITCHES = [
   ["keep_snapshots", "Keep each story's latest snapshot", "It then outlasts the accepted topic's retention."],
-  ["own_topics", "Copy its records to topics of its own", "Kafka's ACLs can then keep a reader to this workspace."],
+  ["own_topics", "Copy its records to topics of its own", "For Kafka readers who may see no other workspace."],
 ];
 const REMOVAL =
   "The kept snapshots are removed. If you turn this on again, only those that the accepted topic still holds come back.";

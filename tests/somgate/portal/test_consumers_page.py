@@ -39,6 +39,7 @@ def test_a_killed_story_names_who_has_yet_to_ack_the_kill_and_the_timeline_who_h
     expect(waiting).to_have_text(["<b>Web</b>"])
 
     web.ack([kill])
+    web.ack([kill])  # which leaves no second receipt
     expect(page.locator(".receivers strong")).to_have_text(["Every consumer has acked the kill"])
     (receipt,) = bus.values_of("receipts", consumer=web.client_id, message_id=kill["envelope"]["message_id"])
     for shown in page.locator(".acked li", has_text="Web"), rows.last.locator(".acks li", has_text="Web"):

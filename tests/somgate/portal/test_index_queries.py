@@ -110,7 +110,11 @@ def test_a_type_without_a_schema_may_hold_anything_under_a_snapshots_names():
 
 @pytest.mark.parametrize(
     ("change", "topic_ids", "kept"),
-    [("SELECT 1", "ids", 1), ("SELECT 1", "other ids", 0), ("PRAGMA user_version = 999", "ids", 0)],
+    [
+        ("SELECT 1", "ids", 1),
+        ("SELECT 1", "other ids", 0),
+        *((f"PRAGMA user_version = {n}", "ids", 0) for n in (1, 999)),
+    ],
 )
 def test_an_index_is_kept_only_with_this_format_and_these_topics(db, tmp_path, change, topic_ids, kept):
     Writer(db).add([refused(0, START)], {("refused", 0): 1}, True)
@@ -122,5 +126,5 @@ def test_an_index_is_kept_only_with_this_format_and_these_topics(db, tmp_path, c
 
 def test_the_benchmark_runs_every_kind_of_query_and_cleans_up(tmp_path):
     kinds = {name.partition(",")[0] for name in index_queries.measure(tmp_path, 300)}
-    assert kinds >= {"refusals", "chart", "stories", "timeline", "admin actions"}
+    assert kinds >= {"refusals", "chart", "stories", "timeline", "on air", "admin actions"}
     assert not list(tmp_path.rglob("*.sqlite*"))

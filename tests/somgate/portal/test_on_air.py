@@ -152,6 +152,17 @@ def test_the_header_decides_and_the_last_releases_records_join_by_correlation_id
     assert [item.message_id for item in topics.timeline()] == [each["message_id"] for each in old + new]
 
 
+def test_a_telling_that_came_before_its_link_is_on_air_unless_another_story_has_that_link(topics):
+    story = topics.story
+    topics.accept(story.start(), story.kill())
+    own, shared, foreign = (story.telling(destination, 5, 6) for destination in ("own", "shared", "foreign"))
+    topics.accept(own[1], shared[1], story_id=None)
+    topics.accept(shared[0], foreign[1], story_id="another")
+    topics.accept(own[0], shared[0], foreign[0])
+    assert topics.marks() == {"own": "started"}
+    assert not [item for item in topics.timeline() if item.message_type == "telling.exposed"]
+
+
 def test_the_timeline_keeps_the_accepted_order_when_the_clock_steps_back(topics):
     story = topics.story
     topics.accept(story.start(), story.kill())
