@@ -50,7 +50,8 @@ def bus(broker, tmp_path):
 def four_batches(broker, tmp_path_factory):
     """Of three records each, with the log file and where each batch begins in it."""
     with Bus(broker.address, tmp_path_factory.mktemp("batches"), partitions=1) as bus:
-        (segment,), starts = (broker.folder / "data" / f"{bus.topics.intake}-0").glob("*.log"), []
+        folder, starts = broker.folder / "data" / f"{bus.topics.intake}-0", []
+        (segment,) = until(lambda: list(folder.glob("*.log")), "the broker to make the log")
         producer = bus.producer(linger_ms=60_000)
         producer.list_topics(bus.topics.intake, 30)
         for first in range(0, 12, 3):
