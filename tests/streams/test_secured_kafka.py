@@ -9,6 +9,7 @@ import time
 import pytest
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException
 
+from somgate.client import BusClient
 from somgate.processes import last_lines
 from streams import kafka
 from streams.cluster_checks import warn_at_start
@@ -317,3 +318,22 @@ def test_doctors_advice_leads_a_user_with_no_rights_to_a_bus(broker):
     assert having("ok", follow_advice({"rights", "group", "transactional id"})) == {"login", "brokers", "release"}
     follow_advice({"topics"})
     assert having("not checked", follow_advice(set())) == set()
+
+
+def test_the_delivery_role_serves_a_queue_and_an_own_topic_keeps_its_reader_to_one_workspace(broker, secured):
+    broker.grant("somgate", "the first start")
+    secured.add_delivery().start().wait()
+    broker.revoke("somgate", "the first start")
+    broker.grant("somgate", "own topics")
+    broker.grant("playout", "one workspace", holder="newcomer")
+    secured.changes.create_workspace("sport", own_topics=True)
+    consumer, message = secured.connect("sport", role="consumer"), snapshot()
+    assert secured.connect("sport").publish(message).status_code == 202
+    with BusClient(secured.url, consumer.client_id, consumer.secret) as queue:
+        [pulled] = queue.pull(wait=20)
+        assert (pulled.envelope, queue.ack(pulled).failed) == (message, [])
+
+    admin, playout = kafka.admin(secured.settings), settings_of(broker, "newcomer")
+    until(lambda: "som.refused.sport" in admin.list_topics(timeout=10).topics, "the workspace's own topics")
+    assert json.loads(first_event(playout, "som.accepted.sport", "playout.one").value()) == message
+    assert first_event(playout, "som.accepted", "playout.all").error().code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
