@@ -1,10 +1,11 @@
 """`make bench`. Run it on a machine that does nothing else."""
 
 import argparse
-import json
 import sys
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,14 +19,17 @@ from bench import (
     latency,
     overload,
     parts,
+    queue_latency,
+    queue_rates,
     report,
+    saved,
+    tellings,
     versions,
 )
 from bench.rig import Rig, Series
-from bench.targets import Results
 from somgate.local.kafka_node import LocalKafka
 
-RESULTS = contenders.BUILT / "results.json"
+RESULTS = contenders.BUILT / "results"
 
 
 def _once(figures: dict[str, float]) -> Series:
@@ -59,45 +63,81 @@ MEASURES: dict[str, Callable[[Rig], Series]] = {
     "fetching": parts.measure_fetching,
     "overload": _overload,
     "index": lambda on: _once(index_queries.measure(on.folder / "index")),
+    "story-order": versions.measure_story_order,
+    "telling": tellings.measure,
+    "poll": queue_latency.measure_poll,
+    "queue": queue_rates.measure_drain,
+    "idle": queue_rates.measure_idle,
+    "stuck": queue_latency.measure_stuck,
+    "behind": queue_rates.measure_behind,
 }
 
 
-def main() -> None:
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
-    parser.add_argument("measures", nargs="*", help=f"Any of {', '.join(MEASURES)}. Default: all.")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--write-docs", action="store_true", help="Put each measure's latest results into the docs.")
-    parser.add_argument("--against", action="append", metavar="COMMIT", help="Run drain or http against this commit.")
+    add = parser.add_argument
+    add("measures", nargs="*", help=f"Any of {', '.join(MEASURES)}. Default: all.")
+    add("--rounds", type=int, default=3)
+    add("--missing", action="store_true", help="Leave out the measures that have saved results.")
+    add("--write-docs", action="store_true", help="Put each measure's latest results into the docs.")
+    add("--no-run", action="store_true", help="Measure nothing, and show the saved results.")
+    add("--against", action="append", metavar="COMMIT", help="Run drain or http against this commit.")
     asked = parser.parse_args()
     if unknown := set(asked.measures) - MEASURES.keys():
         parser.error(f"there is no measure {min(unknown)}")
+    if asked.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if asked.against and not set(asked.measures) <= versions.MEASURES.keys():
         parser.error(f"--against goes with {' and '.join(versions.MEASURES)}")
+    if asked.against and (asked.missing or asked.write_docs or asked.no_run):
+        parser.error("--against saves nothing, so it does not go with --missing, --write-docs or --no-run")
+    if asked.no_run and (asked.measures or asked.missing):
+        parser.error("--no-run takes no measures")
+    return asked
 
-    RESULTS.parent.mkdir(exist_ok=True)
-    results: Results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    failed = []
+
+@contextmanager
+def _rig(rounds: int) -> Iterator[Rig]:
     with TemporaryDirectory(prefix="somgate-bench-") as scratch, LocalKafka(Path(scratch, "kafka")) as broker:
-        on = Rig(broker.address, Path(scratch), asked.rounds, broker.process.pid if broker.process else None)
-        if asked.against:
+        yield Rig(broker.address, Path(scratch), rounds, broker.process.pid if broker.process else None)
+
+
+def _measure(on: Rig, name: str) -> bool:
+    """Whether it gave results. Earlier ones do not outlive a failure."""
+    print(f"\n## {name}", flush=True)
+    began = time.monotonic()
+    try:
+        series = MEASURES[name](on)
+    except Exception:  # the other measures are still worth their minutes
+        traceback.print_exc()
+        saved.forget(RESULTS, name)
+        return False
+    saved.save(RESULTS, name, series)
+    print(*report.tables({name: series}).values(), f"It took {time.monotonic() - began:.0f} s.", sep="\n\n", flush=True)
+    return True
+
+
+def main() -> None:
+    asked = _options()
+    if asked.against:
+        with _rig(asked.rounds) as on:
             commands = versions.commands_for(on, asked.against)
             for name in asked.measures or versions.MEASURES:
                 print(f"\n## {name}\n{versions.report(versions.MEASURES[name](on, commands))}", flush=True)
-            return
-        for name in asked.measures or MEASURES:
-            print(f"\n## {name}", flush=True)
-            try:
-                results[name] = MEASURES[name](on)
-            except Exception:  # the other measures are still worth their minutes
-                traceback.print_exc()
-                failed.append(name)
-                continue
-            RESULTS.write_text(json.dumps(results, indent=1))
-            print(*report.tables({name: results[name]}).values(), sep="\n\n", flush=True)
-    if failed:
-        sys.exit(f"Failed: {', '.join(failed)}")
+        return
+    done = MEASURES if asked.no_run else saved.load(RESULTS) if asked.missing else {}
+    if names := [name for name in asked.measures or MEASURES if name not in done]:
+        with _rig(asked.rounds) as on:
+            if failed := [name for name in names if not _measure(on, name)]:
+                sys.exit(f"Failed: {', '.join(failed)}")
+    if not (results := saved.load(RESULTS)):
+        sys.exit(f"{RESULTS} holds no results of this machine. Run some measures first.")
+    if asked.no_run:
+        print(*report.tables(results).values(), sep="\n\n")
+    if missing := [name for name in MEASURES if name not in results]:
+        print(f"\nNot yet measured: {' '.join(missing)}")
     if asked.write_docs:
-        report.write_docs(results, contenders.ROOT / "docs")
+        report.write_docs(results, saved.this_machine(), missing, contenders.ROOT / "docs")
 
 
 if __name__ == "__main__":

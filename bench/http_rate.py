@@ -19,8 +19,12 @@ PER_SCALING_ROUND = 6000
 
 
 def singles(bus: Bus, authorization: str, numbers: range, stateless: bool = False) -> float:
+    return uvloop.run(send_singles(bus, authorization, numbers, stateless))
+
+
+async def send_singles(bus: Bus, authorization: str, numbers: range, stateless: bool = False) -> float:
     shared = iter(load.singles(WORKSPACE, authorization, numbers))
-    seconds, statuses = uvloop.run(load.run([each.port for each in bus.ingresses], [shared] * CONNECTIONS))
+    seconds, statuses = await load.run([each.port for each in bus.ingresses], [shared] * CONNECTIONS)
     if not stateless and statuses != load.expected_statuses(numbers):
         raise WrongCountError(f"the statuses are {statuses}, not {load.expected_statuses(numbers)}")
     return len(numbers) / seconds
@@ -41,6 +45,14 @@ def numbers_of(number: int, size: int) -> range:
     return range(WARM_UP + number * size, WARM_UP + (number + 1) * size)
 
 
+def _cpu_seconds(on: Rig, bus: Bus) -> dict[str, float]:
+    return {
+        "workers": rig.cpu_seconds(*(each.process.pid for each in bus.workers)),
+        "ingresses": rig.cpu_seconds(*(each.process.pid for each in bus.ingresses)),
+        "broker": rig.cpu_seconds(on.broker_pid),
+    }
+
+
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
     with on.bus() as bus, on.bus() as proxy_bus:
@@ -56,7 +68,10 @@ def measure(on: Rig) -> Series:
             if name == "stateless proxy":
                 series[name].append(singles(proxy_bus, theirs, numbers_of(round_, PER_ROUND), stateless=True))
             else:
+                before = _cpu_seconds(on, bus)
                 series[name].append((bulks if name == "bulk" else singles)(bus, ours, numbers_of(sent, PER_ROUND)))
+                for part, seconds in _cpu_seconds(on, bus).items():
+                    series[f"{name} {part}"].append((seconds - before[part]) * 1e6 / PER_ROUND)
                 sent += 1
         rig.check_topics(bus, range(WARM_UP + sent * PER_ROUND))
         rig.check_topics(proxy_bus, range(WARM_UP + on.rounds * PER_ROUND), stateless=True)
@@ -73,17 +88,12 @@ def measure_scaling(on: Rig) -> Series:
             singles(bus, tokens[count], range(WARM_UP))
         for round_, count in rig.in_turn(list(buses), on.rounds):
             bus = buses[count]
-            pids = {
-                "workers": [each.process.pid for each in bus.workers],
-                "ingresses": [each.process.pid for each in bus.ingresses],
-                "broker": [on.broker_pid],
-            }
-            before = {part: rig.cpu_seconds(*each) for part, each in pids.items()}
+            before = _cpu_seconds(on, bus)
             own = time.process_time()
             series[f"{count} rate"].append(singles(bus, tokens[count], numbers_of(round_, PER_SCALING_ROUND)))
             series[f"{count} load tool"].append((time.process_time() - own) * 1e6 / PER_SCALING_ROUND)
-            for part, each in pids.items():
-                series[f"{count} {part}"].append((rig.cpu_seconds(*each) - before[part]) * 1e6 / PER_SCALING_ROUND)
+            for part, seconds in _cpu_seconds(on, bus).items():
+                series[f"{count} {part}"].append((seconds - before[part]) * 1e6 / PER_SCALING_ROUND)
         for bus in buses.values():
             rig.check_topics(bus, range(WARM_UP + on.rounds * PER_SCALING_ROUND))
     return series

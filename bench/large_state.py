@@ -42,12 +42,8 @@ def _story() -> bytes:
     return entries.encode(story_in(message["payload"] | {"sequence_number": 0}, message["correlation_id"], "demo-ncs"))
 
 
-def _seeder(bus: Bus) -> Any:
-    return kafka.producer(bus.settings, {"linger.ms": 200, "compression.type": "lz4"})
-
-
 def _seed_somgate(bus: Bus, count: int) -> None:
-    producer, story, now = _seeder(bus), _story(), now_ms()
+    producer, story, now = rig.filler(bus), _story(), now_ms()
     changes: defaultdict[int, PartitionWrites] = defaultdict(PartitionWrites)
     for partition, story_key, id_key in _stored(count):
         producer.produce(bus.topics.changelog, story, entries.STORY + story_key, partition)
@@ -66,7 +62,7 @@ def _seed_kafka_streams(bus: Bus, count: int) -> None:
         [NewTopic(name, PARTITIONS, config=compact) for name in (stories, ids)]
     ).values():
         created.result()
-    producer, story = _seeder(bus), _story()
+    producer, story = rig.filler(bus), _story()
     for partition, story_key, id_key in _stored(count):
         producer.produce(stories, story, story_key, partition)
         producer.produce(ids, _DIGEST, id_key, partition)

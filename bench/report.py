@@ -6,9 +6,10 @@ from html import escape
 from pathlib import Path
 from statistics import median
 
-from bench.targets import Results, measured
+from bench.targets import WITHOUT_TARGET, Results, Target, measured
 
-_WIDTH, _LABELS, _ROW, _PER_UNIT, _LONGEST = 760, 270, 26, 160, 2.5
+_WIDTH, _LABELS, _ROW, _PER_UNIT, _LONGEST = 800, 310, 26, 160, 2.5
+_SIZED_FOR, _USE = 100_000, 0.7  # messages a second, and the share of each core that they may take
 
 
 def _number(value: float) -> str:
@@ -25,21 +26,39 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
 
 
+def _cells(target: Target, results: Results) -> list[str]:
+    series = results[target.measure]
+    against = [_spread(series[target.against], target.unit), _spread(target.values(results))] if target.against else []
+    return [target.label, _spread(series[target.ours], target.unit), *(against or ["", ""])]
+
+
+def _sizing(results: Results) -> str:
+    costs = {
+        f"{part.capitalize()}, {route}": results["http"][f"{name} {part}"]
+        for name, route in (("bulk", "in bulk"), ("somgate", "singly"))
+        for part in ("workers", "ingresses", "broker")
+    }
+    costs["Each worker, following the others"] = [1e6 / rate for rate in results["drain"]["rebuild"]]
+    rows = ((part, _spread(cost), _number(median(cost) * _SIZED_FOR / 1e6 / _USE)) for part, cost in costs.items())
+    return _table(("Part", "µs per message", f"Cores, at {_USE:.0%} use"), rows)
+
+
 def tables(results: Results) -> dict[str, str]:
     """By the name of their place in docs/performance.md."""
     made = {}
     if rows := [
         (
-            target.label,
-            _spread(results[target.measure][target.ours], target.unit),
-            _spread(results[target.measure][target.against], target.unit) if target.against else "",
-            _spread(target.values(results)) if target.against else "",
+            *_cells(target, results),
             f"{'≥' if target.at_least else '≤'} {target.bound:g}",
             "met" if target.margin(results) >= 1 else "**missed**",
         )
         for target in measured(results)
     ]:
         made["targets"] = _table(("Measure", "somgate", "Against", "Ratio", "Target", ""), rows)
+    if others := [_cells(figure, results) for figure in measured(results, WITHOUT_TARGET)]:
+        made["others"] = _table(("Measure", "somgate", "Against", "Ratio"), others)
+    if {"http", "drain"} <= results.keys():
+        made["sizing"] = _sizing(results)
     if scaling := results.get("scaling"):
         parts = ("workers", "ingresses", "broker", "load tool")
         head = ("Workers and ingresses", "Messages a second", *(f"µs in the {part}" for part in parts))
@@ -84,10 +103,15 @@ def chart(results: Results) -> str:
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
 
 
-def write_docs(results: Results, docs: Path) -> None:
-    page = docs / "performance.md"
-    text = page.read_text()
-    for name, table in tables(results).items():
-        text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{table}\n", text, count=1)
-    page.write_text(text)
+def write_docs(results: Results, machine: str, missing: list[str], docs: Path) -> None:
+    """Every marked place is rewritten, so that no figure of an earlier run is left."""
+    about = f"Measured on {machine}."
+    if missing:
+        about += f" Not measured: {', '.join(f'`{name}`' for name in missing)}."
+    made, page = tables(results) | {"machine": about}, docs / "performance.md"
+
+    def filled(place: re.Match[str]) -> str:
+        return f"<!-- {place[1]} -->\n{made.get(place[1], 'Not measured.')}\n<!-- end -->"
+
+    page.write_text(re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->", filled, page.read_text()))
     (docs / "images" / "performance.svg").write_text(chart(results))

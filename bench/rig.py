@@ -60,6 +60,11 @@ def authorization(bus: Bus, workspace: str = WORKSPACE) -> str:
     return f"Bearer {Tokens(bus.settings).issue(connection, now_ms())}"
 
 
+def filler(bus: Bus) -> Any:
+    """A producer for what must be in a topic before a measure begins."""
+    return kafka.producer(bus.settings, {"linger.ms": 200, "compression.type": "lz4", "enable.idempotence": True})
+
+
 def fill_intake(bus: Bus, numbers: range) -> None:
     headers = [("authorization", authorization(bus))]
     producer: Any = kafka.producer(bus.settings, {"linger.ms": 50, "enable.idempotence": True})

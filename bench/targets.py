@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from bench.rig import Series
+from bench.versions import BEFORE_STORY_ORDER, NOW
 
 Results = dict[str, Series]
 
@@ -16,7 +17,7 @@ class Target:
     ours: str
     against: str | None  # None: the figure itself is held against the bound
     unit: str
-    bound: float
+    bound: float | None  # None: a figure with no target
     at_least: bool = True
 
     def values(self, results: Results) -> list[float]:
@@ -28,6 +29,7 @@ class Target:
 
     def margin(self, results: Results) -> float:
         """1 or more when the target is met."""
+        assert self.bound is not None
         reached = median(self.values(results))
         return reached / self.bound if self.at_least else self.bound / reached
 
@@ -50,12 +52,46 @@ TARGETS = (
     Target("Rebuilding, against judging", "drain", "rebuild", "somgate", "/s", 10),
     Target("500 assets, against 50", "assets", "500", "50", " µs", 12, False),
     Target("Lone p99 beside bulks, against quiet", "neighbours", "beside bulks", "quiet", " ms", 10, False),
+    Target("Backlog, against before story order", "story-order", NOW, BEFORE_STORY_ORDER, "/s", 0.9),
+    Target("Lone telling p50, against a snapshot", "telling", "telling", "snapshot", " ms", 1.3, False),
+    Target("Publish to poll p50, against a publish", "poll", "poll", "publish", " ms", 2.5, False),
+    Target("Draining a queue, against bulk", "queue", "queue", "bulk", "/s", 1),
+    Target("HTTP with 50 idle consumers, against none", "idle", "polling", "none", "/s", 0.9),
+    Target("Poll p99 by a stuck story, against usual", "stuck", "stuck", "usual", " ms", 2, False),
+    Target("Delivery's memory, 1,000,000 behind", "behind", "MB", None, " MB", 300, False),
+)
+WITHOUT_TARGET = (
+    Target(
+        "Lone telling p50 at an ingress new to its story, against a snapshot",
+        "telling",
+        "telling elsewhere",
+        "snapshot",
+        " ms",
+        None,
+    ),
+    Target(
+        "Bulk with a delivery role on the same cores, against without",
+        "queue",
+        "bulk beside delivery",
+        "bulk",
+        "/s",
+        None,
+    ),
+    Target(
+        "Publish to poll, for the first message after a stuck story's backlog",
+        "stuck",
+        "first behind",
+        None,
+        " ms",
+        None,
+    ),
+    Target("Delivery's memory with an empty queue", "behind", "MB when empty", None, " MB", None),
 )
 
 
-def measured(results: Results) -> Iterator[Target]:
+def measured(results: Results, targets: tuple[Target, ...] = TARGETS) -> Iterator[Target]:
     return (
         target
-        for target in TARGETS
+        for target in targets
         if {target.ours, target.against or target.ours} <= results.get(target.measure, {}).keys()
     )

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from statistics import median
+from uuid import uuid4
+
+import pytest
 
 from bench import contenders, drain, http_rate, rig
 from bench.rig import Rig, Series
@@ -13,11 +16,16 @@ from tests import release
 from tests.harness import SOMGATE, Bus
 
 NOW = "now"
+BEFORE_STORY_ORDER = "aa5470f"  # the last commit that placed each message by its own key
 Commands = Mapping[str, Sequence[str]]  # what stands for `somgate`, by version
 
 
 def commands_for(on: Rig, commits: list[str]) -> Commands:
-    return {NOW: SOMGATE} | {commit: release.unpack(on.folder / f"at-{n}", commit) for n, commit in enumerate(commits)}
+    try:
+        earlier = {commit: release.unpack(on.folder / f"at-{uuid4().hex[:8]}", commit) for commit in commits}
+    except pytest.skip.Exception as missing:  # not an Exception, so it would end the other measures too
+        raise LookupError(missing.msg) from None
+    return {NOW: SOMGATE} | earlier
 
 
 def measure_drain(on: Rig, commands: Commands) -> Series:
@@ -25,6 +33,10 @@ def measure_drain(on: Rig, commands: Commands) -> Series:
         return contenders.somgate(bus, name, command)
 
     return drain.measure(on, {version: partial(start, command) for version, command in commands.items()})
+
+
+def measure_story_order(on: Rig) -> Series:
+    return measure_drain(on, commands_for(on, [BEFORE_STORY_ORDER]))
 
 
 def measure_http(on: Rig, commands: Commands) -> Series:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from streams.gateway import samples
 
 STORIES = 5000
+MESSAGE_ID = "0198c5a2-41d7-7c3e-9b10-%012x"
 Fate = Literal["accepted", "resend", "stale", "invalid"]
 _ASSETS = 7  # makes about 4 kB
 _LOOK_BACK = 1002  # far enough to have its verdict, and even, so that a lane of bulks keeps its own stories
@@ -39,7 +40,7 @@ def snapshot(assets: int = _ASSETS) -> samples.Message:
 def template(assets: int = _ASSETS) -> bytes:
     """Takes the message's number, the story id, the story type and the sequence number."""
     message = snapshot(assets)
-    message["message_id"] = "0198c5a2-41d7-7c3e-9b10-%012x"
+    message["message_id"] = MESSAGE_ID
     message["payload"] |= {"story_id": "%b", "story_type": "%b", "sequence_number": "%d"}
     return json.dumps(message, separators=(",", ":")).replace('"%d"', "%d").encode()
 

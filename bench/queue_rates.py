@@ -1,0 +1,144 @@
+"""Queues in bulk: draining a backlog, publishing beside idle consumers, and the memory of a long backlog."""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import uvloop
+
+from bench import http_rate, rig, workload
+from bench.consumer import Consumer, UnavailableError, connected
+from bench.inflating import peak_megabytes
+from bench.rig import Rig, Series, WrongCountError
+from streams.clock import iso, now_ms
+from tests.harness import Bus
+
+CLIENTS = 4
+MOST = 500
+IDLE = 50
+LONGEST_WAIT = 20
+PER_IDLE_ROUND = 10_000
+BEHIND = 1_000_000
+PULLED_WHILE_BEHIND = 20_000
+
+
+async def wait_for_backlog(consumer: Consumer, count: int, timeout: float = 900) -> None:
+    deadline, waiting = time.monotonic() + timeout, None
+    async with connected(consumer):
+        while waiting != count:
+            if time.monotonic() > deadline or (waiting or 0) > count:
+                raise WrongCountError(f"the queue counts {waiting} waiting, not {count}")
+            await asyncio.sleep(0.5)
+            with suppress(UnavailableError):  # it answers once it has caught up
+                waiting = (await consumer.status())["waiting"]
+
+
+async def _drain(consumer: Consumer, count: int) -> float:
+    """Messages a second, until at least `count` have been pulled and their acks answered."""
+    seen: set[str] = set()
+    began = ended = time.perf_counter()
+
+    async def client() -> None:
+        nonlocal ended
+        while len(seen) < count:
+            if messages := await consumer.pull(max=MOST, wait=1):
+                ids = {message.envelope.message_id for message in messages}
+                if len(ids) < len(messages) or ids & seen:
+                    raise WrongCountError("a message was offered twice")
+                seen.update(ids)
+                await consumer.settle("ack", messages)
+                ended = time.perf_counter()
+            elif time.perf_counter() > ended + 60:
+                raise WrongCountError(f"the queue gave {len(seen)} of {count} messages")
+
+    async with connected(consumer):
+        await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return len(seen) / (ended - began)
+
+
+def measure_drain(on: Rig) -> Series:
+    """The bulk route has a bus of its own, where no delivery role takes CPU from it."""
+    series: Series = defaultdict(list)
+    with on.bus() as bus, on.bus() as plain:
+        tokens = {bus: rig.authorization(bus.start(deliveries=1)), plain: rig.authorization(plain.start())}
+        consumer = Consumer(bus)
+
+        def turn(name: str, numbers: range) -> dict[str, float]:
+            if name == "bulk":
+                return {"bulk": http_rate.bulks(plain, tokens[plain], numbers)}
+            filled, count = http_rate.bulks(bus, tokens[bus], numbers), workload.fates(numbers)["accepted"]
+            uvloop.run(wait_for_backlog(consumer, count))
+            return {"bulk beside delivery": filled, "queue": uvloop.run(_drain(consumer, count))}
+
+        for name in ("queue", "bulk"):
+            turn(name, range(http_rate.WARM_UP))
+        for round_, name in rig.in_turn(["queue", "bulk"], on.rounds):
+            for label, rate in turn(name, http_rate.numbers_of(round_, http_rate.PER_ROUND)).items():
+                series[label].append(rate)
+        uvloop.run(wait_for_backlog(consumer, 0, timeout=10))
+        for each in (bus, plain):
+            rig.check_topics(each, range(http_rate.WARM_UP + on.rounds * http_rate.PER_ROUND))
+    return series
+
+
+def measure_idle(on: Rig) -> Series:
+    """The consumers are in the publisher's workspace, so each message is tested against all their filters."""
+    series: Series = defaultdict(list)
+    with on.bus() as polled, on.bus() as alone:
+        buses = {"polling": polled.start(deliveries=1), "none": alone.start(deliveries=1)}
+        consumers = {"polling": [Consumer(polled, message_types=["telling.*"]) for _ in range(IDLE)], "none": []}
+        tokens = {name: rig.authorization(bus) for name, bus in buses.items()}
+        for name, bus in buses.items():
+            uvloop.run(_publish_beside(consumers[name], bus, tokens[name], range(http_rate.WARM_UP)))
+        for round_, name in rig.in_turn(list(buses), on.rounds):
+            numbers = http_rate.numbers_of(round_, PER_IDLE_ROUND)
+            series[name].append(uvloop.run(_publish_beside(consumers[name], buses[name], tokens[name], numbers)))
+        for bus in buses.values():
+            rig.check_topics(bus, range(http_rate.WARM_UP + on.rounds * PER_IDLE_ROUND))
+    return series
+
+
+async def _publish_beside(consumers: list[Consumer], bus: Bus, authorization: str, numbers: range) -> float:
+    async def poll(consumer: Consumer, wait: float) -> None:
+        while not await consumer.pull(wait=wait):
+            wait = LONGEST_WAIT
+        raise WrongCountError("an idle consumer was offered a message")
+
+    async with connected(*consumers), asyncio.TaskGroup() as tasks:
+        # The first waits are spread, so that polls end and begin as often as they do in the long run.
+        polls = [tasks.create_task(poll(each, n * LONGEST_WAIT / IDLE)) for n, each in enumerate(consumers)]
+        await asyncio.sleep(1)
+        rate = await http_rate.send_singles(bus, authorization, numbers)
+        for each in polls:
+            each.cancel()
+    return rate
+
+
+def measure_behind(on: Rig) -> Series:
+    """One run. The backlog is written straight to the accepted topic, since judging it would take minutes."""
+    with on.bus() as bus:
+        consumer, (role,) = Consumer(bus.start(deliveries=1)), bus.deliveries
+        uvloop.run(wait_for_backlog(consumer, 0))
+        idle = peak_megabytes(role.process.pid)
+        fill_accepted(bus, rig.WORKSPACE, [workload.story_id(n) for n in range(workload.STORIES)], BEHIND)
+        uvloop.run(wait_for_backlog(consumer, BEHIND))
+        uvloop.run(_drain(consumer, PULLED_WHILE_BEHIND))
+        return {"MB": [peak_megabytes(role.process.pid)], "MB when empty": [idle]}
+
+
+def fill_accepted(bus: Bus, workspace: str, story_ids: list[str], count: int) -> None:
+    """Snapshots of these stories in turn, with the key and the headers that a worker gives them."""
+    producer = rig.filler(bus)
+    template, correlation_id = workload.template(), workload.snapshot()["correlation_id"]
+    shared = {"workspace": workspace, "producer": "bench", "message_type": "story.context"}
+    shared |= {"correlation_id": correlation_id, "received_at": iso(now_ms())}
+    for number in range(count):
+        sequence, at = divmod(number, len(story_ids))
+        story_id = story_ids[at]
+        own = {"message_id": workload.MESSAGE_ID % number, "story_id": story_id, "intake": f"0:{number}"}
+        body = template % (number, story_id.encode(), b"ACTIVE", sequence + 1)
+        producer.produce(bus.topics.accepted, body, story_id, headers=shared | own)
+        if number % 20_000 == 0:
+            producer.flush()
+    producer.flush()

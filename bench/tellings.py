@@ -1,0 +1,56 @@
+"""A lone telling, whose story the bus must work out, against a lone snapshot, which names its story."""
+
+from collections import defaultdict
+from statistics import median
+from uuid import uuid4
+
+import uvloop
+
+from bench import load, rig, workload
+from bench.latency import PAUSE
+from bench.rig import WORKSPACE, Rig, Series, WrongCountError
+from streams.gateway import samples
+from tests.harness import headers
+from tests.messages import encode
+
+STORIES = 100  # in each round
+
+
+def _message(kind: str, story_id: str, sequence: int) -> bytes:
+    """Each story has its own correlation id and link."""
+    message = samples.sample(kind, message_id=str(uuid4()), story_id=story_id)
+    if kind == "story.context":
+        message["payload"] = workload.snapshot()["payload"] | {"story_id": story_id, "sequence_number": sequence}
+    else:
+        message["payload"]["link_id"] = samples.id_for(f"link:{story_id}")
+    return encode(message)
+
+
+def measure(on: Rig) -> Series:
+    """Each round has new stories. The second ingress has seen none of them, and sends a telling by its key."""
+    series: Series = defaultdict(list)
+    with on.bus() as bus:
+        authorization = rig.authorization(bus.start(ingresses=2))
+        usual, other = (ingress.port for ingress in bus.ingresses)
+
+        def requests(kind: str, round_: int, sequence: int = 2) -> list[bytes]:
+            bodies = (_message(kind, workload.story_id(round_ * STORIES + n), sequence) for n in range(STORIES))
+            return [load.request(f"/v1/tenants/{WORKSPACE}/messages", authorization, body) for body in bodies]
+
+        rounds = range(on.rounds + 1)
+        for kind in ("story.context", "link.committed"):
+            uvloop.run(load.run([usual], [iter(requests(kind, round_, 1)) for round_ in rounds]))
+        turns = {
+            "snapshot": ("story.context", usual),
+            "telling": ("telling.started", usual),
+            "telling elsewhere": ("telling.started", other),
+        }
+        for round_, name in rig.in_turn(list(turns), len(rounds)):
+            kind, port = turns[name]
+            times = uvloop.run(load.one_by_one(port, requests(kind, round_), PAUSE))
+            if round_:  # the first round warms up
+                series[name].append(median(times))
+        placed, sent = sum("story_id" in headers(each) for each in bus.records("accepted")), 5 * STORIES * len(rounds)
+        if placed != sent:
+            raise WrongCountError(f"{placed} of {sent} messages were accepted as part of a story")
+    return series
