@@ -10,6 +10,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+from bench.saved import this_machine
+from tests.chaos import page
 from tests.chaos.kinds import FAULTS
 from tests.chaos.run import Plan, run, schedule
 from tests.chaos.summary import as_text, summarise
@@ -26,8 +28,14 @@ def _options():
     add("--brokers", type=int, choices=[1, 3], help="use only this cluster (default: one broker, then three)")
     add("--kinds", nargs="+", choices=FAULTS, metavar="KIND", help=f"only these, of: {', '.join(FAULTS)}")
     add("--workers", type=int, choices=range(2, 9), default=3, metavar="2..8", help="(default: 3)")
-    add("--session-timeout", type=float, metavar="SECONDS", help="the workers', in place of their default")
+    add(
+        "--session-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="the workers' and the delivery role's, in place of their default",
+    )
     add("--json", type=Path, metavar="FILE", help="also write the summary here")
+    add("--write-docs", action="store_true", help="put the results into docs/faults.md")
     options = parser.parse_args()
     if options.messages < 0 or options.faults < 0:
         parser.error("--messages and --faults cannot be negative")
@@ -60,6 +68,8 @@ def main():
     say(f"\n{as_text(summary)}")
     if options.json:
         options.json.write_text(json.dumps(summary, indent=2) + "\n")
+    if options.write_docs:
+        page.write(summary, this_machine())
     if summary["first_violations"]:
         sys.exit(f"The logs and Kafka's data are kept in {folder}")
     shutil.rmtree(folder)

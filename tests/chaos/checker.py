@@ -4,17 +4,13 @@ import json
 from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import pairwise
-from typing import NamedTuple
 
-TERMINAL = {"KILLED", "SPIKED", "ARCHIVED"}
+from tests.chaos import queue_checker, story_order
+from tests.chaos.history import SNAPSHOT, TERMINAL, Violation
+
 # Refusals that do not rest on a story's state.
 STATELESS = ("message.not_json", "envelope.", "story-context.", "commit.contention")
 MAX_AGE_MS = 300_000
-
-
-class Violation(NamedTuple):
-    kind: str  # lost, doubled, order, altered, refused-but-accepted, outcome, verdict, table or loss-report
-    detail: str
 
 
 def check(history):
@@ -28,6 +24,8 @@ def check(history):
         *replay.run(),
         *tables_match(history, replay.stories),
         *losses_are_real(history),
+        *story_order.check(history),
+        *queue_checker.check(history),
     ]
 
 
@@ -36,8 +34,10 @@ def id_of(body):
 
 
 def state_in(body):
-    """A snapshot in the shape of the story route."""
+    """A snapshot in the shape of the story route, or None for a message of another family."""
     message = json.loads(body)
+    if message["message_type"] != SNAPSHOT:
+        return None
     payload, writer = message["payload"], message["originating_system"]["system_id"]
     return {name: payload[name] for name in ("story_id", "sequence_number", "updated_at", "story_type")} | {
         "correlation_id": message["correlation_id"],
@@ -107,12 +107,9 @@ def ids_are_unique(history):
 
 def stories_are_lawful(history):
     """As a consumer sees them."""
-    latest, homes = {}, {}
-    for record in history.accepted:
-        new = state_in(record.body)
+    latest = {}
+    for new in filter(None, (state_in(record.body) for record in history.accepted)):
         story_id = new["story_id"]
-        if homes.setdefault(story_id, record.partition) != record.partition:
-            yield Violation("order", f"{story_id} is on two partitions of the accepted topic")
         if broken := objections(latest.get(story_id), new):
             yield Violation("order", f"snapshot {new['sequence_number']} of {story_id} breaks {broken}")
         latest[story_id] = new
@@ -154,9 +151,10 @@ class Replay:
         self._accepted, self._refused = _by_intake(history.accepted), _by_intake(history.refused)
         self._verdicts, self._handoffs = _by_intake(history.verdicts), _by_intake(history.handoffs)
         self._holders = {id_of(record.body): record.body for record in history.accepted}
-        self._forwards = Counter(record.origin for record in history.intake.values() if record.origin)
+        self._forwards = Counter(record.source for record in history.intake.values() if record.source)
+        self._accepted_on = {record.body: record.partition for record in history.accepted}
         self._serials = {}
-        self._published = set()
+        self._published = set()  # with the partition, because only there is the intake's order the order in time
         self._order = defaultdict(list)
 
     def run(self):
@@ -204,26 +202,31 @@ class Replay:
             self._order[partition].append(origin)
             yield from self._accept(record.body, accepted[0])
         elif refused:
-            yield from self._justify(record.body, refused[0].rule)
-        elif record.body not in self._published:
+            yield from self._justify(partition, record.body, refused[0].rule)
+        elif (partition, record.body) not in self._published and not self._resent_elsewhere(partition, record.body):
             yield "lost", "it has no outcome, and is not a resend"
         status = 202 if accepted else refused[0].status if refused else 200
         if (given := [each.status for each in self._verdicts.pop(origin, ())]) != [status] * record.wants_verdict:
             yield "verdict", f"its outcome is {status}, and its verdicts are {given}"
 
+    def _resent_elsewhere(self, partition, body):
+        """A message that came before its story's first snapshot, and again after it, is judged in two places."""
+        return self._accepted_on.get(body, partition) != partition and state_in(body) is None
+
     def _accept(self, body, accepted):
         if accepted.body != body:
             yield "outcome", "the accepted record has other bytes"
-        new = state_in(body)
+        self._published.add((accepted.partition, body))
+        if (new := state_in(body)) is None:
+            return
         new["owner"] = self.stories.get(new["story_id"], new)["owner"]
         if ("story.not_owner" in accepted.notes) != (new["writer"] != new["owner"]):
             yield "table", f"the owner was {new['owner']}, the writer {new['writer']}, and the notes {accepted.notes}"
         self.stories[new["story_id"]] = new
-        self._published.add(body)
 
-    def _justify(self, body, rule):
+    def _justify(self, partition, body, rule):
         """State that was never committed, or was forgotten, shows as a refusal without grounds."""
-        if body in self._published:
+        if (partition, body) in self._published:
             yield "table", f"a resend was refused with {rule}"
         elif rule == "bus.publish_failed":  # held behind an earlier event of its bulk, and sent again
             return
@@ -232,5 +235,5 @@ class Replay:
                 yield "table", "its id was called reused, and no other message has it"
         elif not rule.startswith(STATELESS):
             new = state_in(body)
-            if rule not in objections(self.stories.get(new["story_id"]), new):
+            if new is None or rule not in objections(self.stories.get(new["story_id"]), new):
                 yield "table", f"nothing accepted before it justifies {rule}"

@@ -1,4 +1,4 @@
-"""The brokers, workers and ingresses of a run, and the supervisor that restarts what exits."""
+"""The brokers and somgate's processes in a run, and the supervisor that restarts what exits."""
 
 import json
 from collections import Counter
@@ -98,7 +98,7 @@ class Cluster:
 
     def __init__(self, folder, brokers, workers, **settings):
         self.exits = Counter()  # why processes ended themselves
-        self.watched = None  # a future whose failure ends any wait
+        self.watched = []  # futures whose failure ends any wait
         self._held = set()
         self._absent = set()
         usual_session = WorkerSettings.model_fields["session_timeout_seconds"].default
@@ -116,15 +116,17 @@ class Cluster:
             until(lambda: (found := self.metadata()) and len(found.brokers) == brokers, "the brokers to meet", 120)
             self.bus = stack.enter_context(Bus(address, folder, **settings))
             for _ in range(workers):
-                self.bus.add_worker().command = trap.COMMAND
+                self.bus.add_worker().command = [*trap.COMMAND, "worker"]
             for _ in range(2):
                 self.bus.add_ingress(portal_index="false").command = [*clock.COMMAND, "ingress"]
-            self.workers, self.ingresses = self.bus.workers, self.bus.ingresses
+                self.bus.add_delivery().command = [*trap.COMMAND, "delivery"]
+            self.workers, self.ingresses, self.deliveries = self.bus.workers, self.bus.ingresses, self.bus.deliveries
+            self.roles = [*self.workers, *self.ingresses, *self.deliveries]
             self.links = dict(zip((self.workers[0], self.ingresses[0]), links, strict=True))
             for role, link in self.links.items():
                 role.settings["kafka"] = link.address
             self.partitions = range(self.bus.layout.partitions)
-            self.release(*self.workers, *self.ingresses)
+            self.release(*self.roles)
             self.settle()
             self.close = stack.pop_all().close
 
@@ -171,9 +173,10 @@ class Cluster:
         """`until`, with the supervisor at work."""
 
         def supervised():
-            if self.watched and self.watched.done():
-                self.watched.result()
-            for role in (*self.workers, *self.ingresses):
+            for future in self.watched:
+                if future.done():
+                    future.result()
+            for role in self.roles:
                 if not role.alive and role not in self._held:
                     self.note_exit(role)
                     role.start()
@@ -193,18 +196,26 @@ class Cluster:
 
     def require_no_uncaught_error(self):
         """One in a callback of the event loop is logged, and its process lives on with that work undone."""
-        for role in (*self.workers, *self.ingresses):
+        for role in self.roles:
             for event in events(role):
                 uncaught = event["logger"] == "asyncio" and event["event"].startswith("Exception in callback")
                 assert not uncaught, f"{role.folder.name} went on after an uncaught error:\n{event.get('error')}"
 
     @staticmethod
     def share(worker):
-        """How many partitions it is judging."""
+        """How many partitions a worker or a delivery process has."""
         try:
             return worker.metric("somgate_worker_partitions")
         except requests.RequestException:
             return 0
+
+    @staticmethod
+    def reports_queue(role, client_id):
+        try:
+            lines = requests.get(f"{role.url}/metrics", timeout=5).text.splitlines()
+        except requests.RequestException:
+            return False
+        return any(line.startswith("somgate_queue_waiting{") and client_id in line for line in lines)
 
     def shared_by(self, workers):
         total = 0
@@ -223,3 +234,4 @@ class Cluster:
         workers, ingresses = self.present(self.workers), self.present(self.ingresses)
         self.wait(lambda: self.shared_by(workers), "the workers to share the partitions", pause=0.2)
         self.wait(lambda: all(map(serving, ingresses)), "the ingresses")
+        self.wait(lambda: self.shared_by(self.deliveries), "the delivery processes to share the queues", pause=0.2)

@@ -3,7 +3,7 @@
 import json
 
 from streams.attestation import HEADER, Attester, Kind
-from tests.chaos.history import Accepted, Handoff, Intake, Loss, Refusal, Verdict
+from tests.chaos.history import Accepted, Handoff, Intake, Loss, Receipt, Refusal, Verdict
 from tests.harness import headers
 
 _KINDS = {Kind.PUBLISH: "publish", Kind.HANDOFF: "handoff"}
@@ -22,21 +22,31 @@ def copy_intake(bus, history):
             said = attester.verify(found[HEADER], body)
             kind, origin = _KINDS.get(said.kind, "question"), said.origin and _position(said.origin[0])
             age_ms = record.timestamp()[1] - said.signed_at
-            entry = Intake(kind, body, said.request_id is not None, said.sender, said.serial, origin, age_ms)
+            source = origin and (int(said.sender.rpartition(">")[2]), said.serial)
+            entry = Intake(kind, body, said.request_id is not None, said.sender, said.serial, origin, age_ms, source)
         else:
             entry = Intake("publish", body, "request-id" in found)
         history.intake[record.partition(), record.offset()] = entry
 
 
+def _accepted(record):
+    found = headers(record)
+    notes = tuple(note["rule"] for note in json.loads(found.get("tolerated", "[]")))
+    intake, trace = _position(found["intake"]), found.get("traceparent")
+    return Accepted(record.partition(), record.value(), intake, trace, notes, found.get("story_id"), record.offset())
+
+
+def copy_accepted(bus, history):
+    history.accepted = [_accepted(record) for record in bus.records("accepted")]
+
+
 def collect(bus, history):
-    """Call it once the workers have judged everything."""
+    """Call it once the workers have judged everything, and the consumers have stopped."""
     copy_intake(bus, history)
-    for record in bus.records("accepted"):
-        found = headers(record)
-        notes = tuple(note["rule"] for note in json.loads(found.get("tolerated", "[]")))
-        history.accepted.append(
-            Accepted(record.partition(), record.value(), _position(found["intake"]), found.get("traceparent"), notes)
-        )
+    copy_accepted(bus, history)
+    history.receipts = [
+        Receipt(each["consumer"], each["message_id"], _position(each["accepted"])) for each in bus.values_of("receipts")
+    ]
     history.refused = [
         Refusal(_position(each["intake"]), each["status"], each["violations"][0]["rule"], each.get("traceparent"))
         for each in bus.values_of("refused")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from tests.chaos import cuts, faults, machine_faults, trap
+from tests.chaos import cuts, delivery_faults, faults, machine_faults, trap
 
 # These last, and call `meanwhile` before they heal.
 _LASTING = ["cut-worker", "cut-commit", "cut-ingress", "fill-disk", "skew-worker", "skew-ingress"]
@@ -46,7 +46,11 @@ def two_at_once(nemesis):
     return f"{first} ({during}), and during it {second} ({inner})"
 
 
-FAULTS = {f"kill-after-{step.replace('_', '-')}": partial(faults.kill_after, step) for step in trap.STEPS} | {
+FAULTS = {
+    f"{kill.__name__}_{step}".replace("_", "-"): partial(kill, step)
+    for kill in (faults.kill_after, delivery_faults.kill_delivery_after)
+    for step in trap.STEPS
+} | {
     fault.__name__.replace("_", "-"): fault
     for fault in (
         faults.lose_store,
@@ -68,6 +72,9 @@ FAULTS = {f"kill-after-{step.replace('_', '-')}": partial(faults.kill_after, ste
         machine_faults.skew_worker,
         machine_faults.skew_ingress,
         machine_faults.damage_batch,
+        delivery_faults.lose_delivery_disk,
+        delivery_faults.freeze_delivery,
+        delivery_faults.restart_delivery,
         two_at_once,
     )
 }

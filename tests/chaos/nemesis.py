@@ -16,7 +16,7 @@ class Nemesis:
     load: Workload
     history: History
     rng: Random
-    recoveries: dict[str, list[float]]  # seconds until verdicts flowed on all partitions, by cause
+    recoveries: dict[str, list[float]]  # by cause: seconds until all partitions, or all queues, answered
     overlapping: bool = False  # a second fault is under way
     _undealt: dict[str, list] = field(default_factory=dict)
 
@@ -37,8 +37,8 @@ class Nemesis:
         """The targets are for one fault at a time, so a second fault's times are kept apart."""
         self.recoveries.setdefault("second fault" if self.overlapping else cause, []).append(round(until - since, 2))
 
-    def spring(self, worker, step, number):
-        trap.arm(worker, step, number, self.rng.choice([0, 0.15]) if step == "send" else 0)
+    def spring(self, worker, step, number, having="outputs"):
+        trap.arm(worker, step, number, self.rng.choice([0, 0.15]) if step == "send" else 0, having)
 
         def sprung():
             if not worker.alive and not trap.sprung(worker):  # an earlier fault can still cost it a commit

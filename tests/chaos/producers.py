@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import threading
+import time
 import zlib
 
 import aiohttp
@@ -45,9 +46,11 @@ class Producers:
         """`messages` maps bodies to their story ids. Returns the last attempt for each."""
         send, settled = {"http": self._single, "bulk": self._bulk, "kafka": self._direct}[via], {}
         while unknown := {body: story_id for body, story_id in messages.items() if body not in settled}:
-            trace = self.new_trace()
-            for body, answer in zip(unknown, await send(unknown, trace), strict=True):
-                self._attempts.append(attempt := Attempt(trace, via, body, *answer))
+            trace, began = self.new_trace(), time.monotonic()
+            answers, ended = await send(unknown, trace), time.monotonic()
+            for place, ((body, story_id), answer) in enumerate(zip(unknown.items(), answers, strict=True)):
+                key = key_of(story_id) if via == "kafka" else None
+                self._attempts.append(attempt := Attempt(trace, via, body, *answer, began, ended, place, key))
                 if attempt.outcome != "unknown":
                     settled[body] = attempt
             if len(settled) < len(messages):
@@ -55,9 +58,9 @@ class Producers:
         return settled
 
     async def attempt_through(self, ingress, body):
-        trace = self.new_trace()
+        trace, began = self.new_trace(), time.monotonic()
         answer = await self.request("POST", "messages", body, trace, ingress=ingress)
-        self._attempts.append(attempt := Attempt(trace, "http", body, *_answer(*answer)))
+        self._attempts.append(attempt := Attempt(trace, "http", body, *_answer(*answer), began, time.monotonic()))
         return attempt
 
     def new_trace(self):

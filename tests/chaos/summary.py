@@ -4,16 +4,20 @@ from collections import Counter
 from statistics import median
 
 from tests.chaos.checker import too_old
+from tests.chaos.queue_checker import QueueCheck, messages_in
 
 TARGETS = {"worker death": 15, "clean stop": 5}  # seconds until verdicts flow on all partitions
 _SHOWN_VIOLATIONS = 20
+_LISTED = ("attempts", "attempts_by_route", "refusals", "accepted_by_type", "checked", "consumers", "faults")
+_LISTED += ("restarts_asked_for",)
+_ALWAYS_COUNTED = ("lost", "doubled", "order", "altered", "never-delivered", "ack-undone", "delivery-order")
 
 
 def summarise(results, seconds):
     histories = [result.history for result in results]
     attempts = [attempt for history in histories for attempt in history.attempts]
     violations = [violation for result in results for violation in result.violations]
-    recoveries = {}
+    accepted, recoveries = [messages_in(history) for history in histories], {}
     for result in results:
         for cause, times in result.recoveries.items():
             recoveries.setdefault(cause, []).extend(times)
@@ -21,6 +25,8 @@ def summarise(results, seconds):
         "seed": results[0].plan.seed,
         "seconds": round(seconds),
         "brokers": [result.plan.brokers for result in results],
+        "workers": results[0].plan.workers,
+        "session_timeout_seconds": results[0].session_seconds,
         "messages": sum(result.messages for result in results),
         "messages_amid_faults": sum(result.messages_amid_faults for result in results),
         "attempts": Counter(attempt.outcome for attempt in attempts),
@@ -33,18 +39,33 @@ def summarise(results, seconds):
                 map(too_old, (each for history in histories for each in history.intake.values()))
             ),
             "accepted": sum(len(history.accepted) for history in histories),
+            "of no story": sum(message.story_id is None for each in accepted for message in each),
+            "after a kill": sum("story.killed" in each.notes for history in histories for each in history.accepted),
             "hand-offs": sum(len(history.handoffs) for history in histories),
             "id races": sum(result.races for result in results),
             "story look-ups": sum(len(reading) for history in histories for reading in history.tables),
             "offsets reported lost": sum(len(each.offsets) for history in histories for each in history.reported_lost),
         },
+        "accepted_by_type": Counter(message.type for each in accepted for message in each),
+        "consumers": sum(map(_consumed, histories, accepted), Counter()),
         "faults": Counter(name for result in results for name, _ in result.faults),
         "restarts_asked_for": sum((result.exits for result in results), Counter()),
         "recovery_seconds": {cause: _spread(times, TARGETS.get(cause)) for cause, times in recoveries.items()},
-        "violations": dict.fromkeys(("lost", "doubled", "order", "altered"), 0)
-        | Counter(each.kind for each in violations),
+        "violations": dict.fromkeys(_ALWAYS_COUNTED, 0) | Counter(each.kind for each in violations),
         "first_violations": [f"{kind}: {detail}" for kind, detail in violations[:_SHOWN_VIOLATIONS]],
     }
+
+
+def _consumed(history, messages):
+    counts = Counter(receipts=len(history.receipts))
+    for queue in history.queues:
+        offers = [offer for pull in queue.pulls for offer in pull.offers]
+        counts.update(offers=len(offers), redeliveries=sum(offer.receive_count > 1 for offer in offers))
+        counts.update(f"{call.action} {call.result or 'unknown'}" for call in queue.calls)
+        counts.update(queue.events)
+        counts["bad messages"] += len(queue.bad)
+        counts["held behind them"] += QueueCheck(queue, messages, []).behind_bad_messages() if queue.bad else 0
+    return Counter(dict(sorted(counts.items())))
 
 
 def _spread(times, target):
@@ -59,9 +80,9 @@ def as_text(summary):
     faults = sum(summary["faults"].values())
     lines = [f"Seed {summary['seed']}: {summary['messages']:,} messages and {faults} faults in {summary['seconds']} s"]
     lines.append(f"Sent while the faults lasted: {summary['messages_amid_faults']:,}")
-    for name in ("attempts", "attempts_by_route", "refusals", "checked", "faults", "restarts_asked_for"):
+    for name in _LISTED:
         lines.append(f"{name.replace('_', ' ').capitalize()}: {listed(summary[name])}")
-    lines.append("Seconds until verdicts flowed on all partitions:")
+    lines.append("Seconds until verdicts flowed on all partitions, or all queues answered:")
     lines += [f"  after a {cause}: {listed(spread)}" for cause, spread in summary["recovery_seconds"].items()]
     lines.append(f"Violations: {listed(summary['violations'])}")
     return "\n".join([*lines, *(f"  {each}" for each in summary["first_violations"])])

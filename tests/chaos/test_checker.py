@@ -7,12 +7,13 @@ from tests.chaos.checker import check
 from tests.chaos.history import Accepted, Attempt, History, Intake, Loss, Refusal, Verdict
 from tests.chaos.stories import Story
 
-BODY = Story(Random(1)).advance(headline="1 person is hurt")
+STORY = Story(Random(1))
+BODY = STORY.advance(headline="1 person is hurt")
 UNJUDGED = History(intake={(0, offset): Intake("publish", BODY) for offset in (5, 6)})
 JUDGED = History(
     attempts=[Attempt("trace", "kafka", BODY, None)],
     intake={(0, 5): Intake("publish", BODY)},
-    accepted=[Accepted(0, BODY, (0, 5), "trace", ())],
+    accepted=[Accepted(0, BODY, (0, 5), "trace", (), STORY.id, 0)],
 )
 
 
@@ -60,7 +61,9 @@ def test_it_wants_an_ingress_write_refused_if_and_only_if_it_is_too_old():
 def test_no_wrong_clock_excuses_a_forward_from_its_verdict():
     intake = {
         (1, 0): Intake("publish", BODY, wants_verdict=True),
-        (0, 5): Intake("publish", BODY, wants_verdict=True, sender="worker", origin=(1, 0), age_ms=360_000),
+        (0, 5): Intake(
+            "publish", BODY, wants_verdict=True, sender="worker", origin=(1, 0), age_ms=360_000, source=(1, 0)
+        ),
     }
     accepted = [JUDGED.accepted[0]._replace(intake=(1, 0))]
     assert found(JUDGED, intake=intake, accepted=accepted, verdicts=[Verdict((1, 0), 202)]) == set()

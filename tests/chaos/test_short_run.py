@@ -8,13 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from streams.gateway.samples import MESSAGE_TYPES
+from tests.chaos import page
 from tests.chaos.checker import check
 from tests.chaos.kinds import FAULTS, pairs
+from tests.chaos.queue_checker import messages_in
 from tests.chaos.run import Plan, run, schedule
 from tests.chaos.summary import as_text, summarise
 
 pytestmark = pytest.mark.timeout(900)
 SHORT = [*(name for name in FAULTS if name.startswith("kill-after-")), "freeze-worker", "kill-ingress", "cut-commit"]
+SHORT += ["kill-delivery-after-commit", "lose-delivery-disk"]
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +48,21 @@ def test_a_crash_after_each_commit_step_loses_and_doubles_nothing(result):
     assert "Violations: lost 0, doubled 0, order 0" in as_text(json.loads(json.dumps(summary)))
 
 
+def test_the_run_has_every_family_and_consumers_that_misbehave(result):
+    summary = summarise([result], 0)
+    assert summary["accepted_by_type"].keys() == set(MESSAGE_TYPES)
+    seen = ("habit: crash", "habit: stall", "nack ok", "redeliveries", "bad messages", "receipts")
+    assert [name for name in seen if not summary["consumers"][name]] == []
+
+
+def test_the_page_gets_the_runs_figures(result, tmp_path):
+    summary, copy = summarise([result], 0), tmp_path / "faults.md"
+    copy.write_text(page.PAGE.read_text())
+    page.write(summary, "a test's machine", copy)
+    assert f"| Messages | {result.messages:,} |" in copy.read_text()
+    assert copy.read_text().count("| Messages |") == 1
+
+
 def test_the_checker_finds_a_planted_loss(history):
     assert "lost" in found(history, accepted=history.accepted[1:])
     assert "lost" in found(history, refused=history.refused[1:])
@@ -58,8 +77,29 @@ def test_the_checker_finds_a_planted_duplicate(history):
 
 def test_the_checker_finds_a_planted_reordering(history):
     first, *rest = history.accepted
-    assert found(history, accepted=[*rest, first]) == {"order"}
+    assert "order" in found(history, accepted=[*rest, first])
     assert any("not_increasing" in each.detail for each in check(replace(history, accepted=history.accepted[::-1])))
+
+
+def test_the_checker_finds_a_planted_message_that_was_never_delivered(history):
+    queue = history.queues[0]
+    dropped = next(each.id for each in messages_in(history) if each.type == "telling.started")
+    pulls = [pull._replace(offers=[each for each in pull.offers if each.message_id != dropped]) for pull in queue.pulls]
+    calls = [call for call in queue.calls if call.message_id != dropped]
+    assert "never-delivered" in found(history, queues=[replace(queue, pulls=pulls, calls=calls)])
+
+
+def test_the_checker_finds_a_planted_ack_that_was_undone(history):
+    queue = history.queues[0]
+    end = max(call.ended for call in queue.calls)
+    again = queue.pulls[0]._replace(began=end + 1, ended=end + 2)
+    assert "ack-undone" in found(history, queues=[replace(queue, pulls=[*queue.pulls, again])])
+
+
+def test_the_checker_finds_planted_answers_out_of_order(history):
+    queue = history.queues[0]
+    pulls = [pull._replace(offers=pull.offers[::-1]) for pull in queue.pulls]
+    assert found(history, queues=[replace(queue, pulls=pulls)]) == {"delivery-order"}
 
 
 def test_the_checker_finds_a_refused_attempt_that_was_accepted(history):

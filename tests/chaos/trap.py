@@ -1,4 +1,4 @@
-"""A worker that signals itself after a chosen commit step. The product has no such hook, so this wraps it."""
+"""A process that signals itself after a chosen commit step. The product has no such hook, so this wraps it."""
 
 import functools
 import json
@@ -9,16 +9,16 @@ import sys
 import time
 from pathlib import Path
 
-COMMAND = (sys.executable, "-P", __file__, "worker")
+COMMAND = (sys.executable, "-P", __file__)  # append the role
 STEPS = ("send", "check_fence", "commit", "reply", "keep")
 _ARMED, _SPRUNG = "trap.json", "trap.sprung"
 
 
-def arm(worker, step, number=signal.SIGKILL, delay=0.0):
-    """The next transaction that has outputs springs it."""
+def arm(worker, step, number=signal.SIGKILL, delay=0.0, having="outputs"):
+    """The next transaction that has what `having` names, outputs or replies, springs it."""
     (worker.folder / _SPRUNG).unlink(missing_ok=True)
     draft = worker.folder / "trap.draft"
-    draft.write_text(json.dumps({"step": step, "signal": int(number), "delay": delay}))
+    draft.write_text(json.dumps({"step": step, "signal": int(number), "delay": delay, "having": having}))
     draft.rename(worker.folder / _ARMED)
 
 
@@ -38,8 +38,10 @@ def install(folder):
     commit = Committer.commit
 
     def commit_with_order(self, batch):
-        if batch.outputs and (folder / _ARMED).exists():
-            order.update(json.loads((folder / _ARMED).read_text()))
+        if (folder / _ARMED).exists():
+            armed = json.loads((folder / _ARMED).read_text())
+            if getattr(batch, armed["having"]):
+                order.update(armed)
         commit(self, batch)
 
     def trapped(method):

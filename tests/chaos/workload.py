@@ -8,6 +8,7 @@ import time
 from random import Random
 
 from streams.kafka import partition_of
+from tests.chaos.consumers import Consumers
 from tests.chaos.producers import Producers, key_of
 from tests.chaos.stories import Desk, Story, new_id
 
@@ -33,8 +34,10 @@ class Workload:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         assert self.client.token
+        self.consumers = Consumers(bus, self.client.workspace, history.queues)
         self.producers = self._submit(self._connect()).result()
-        self.running = self._submit(self._run())
+        self.producing = self._submit(self._run())
+        self.consuming = self._submit(self.consumers.run(self.producers, seed))
 
     def _submit(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
@@ -121,7 +124,14 @@ class Workload:
     def stop(self):
         """Each desk settles what it has begun."""
         self._stopping = True
-        return self.running
+        return self.producing
+
+    def queue_statuses(self):
+        return self._submit(self.consumers.statuses())
+
+    def stop_consuming(self):
+        self.consumers.stopping = True
+        return self.consuming
 
     def read_tables(self):
         """Look up every story. Ids have no route, so resend some acknowledged messages."""
