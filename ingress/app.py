@@ -9,7 +9,7 @@ import uvloop
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ingress import bulk, health, oauth, publish, queues, snapshots, stories
+from ingress import bulk, health, imports, oauth, publish, queues, snapshots, stories
 from ingress.context import CONTEXT, Context
 from ingress.guards.listener import Listener
 from ingress.guards.middleware import guard
@@ -35,7 +35,7 @@ def make_app(context: Context, extensions: Sequence[Extension] = ()) -> web.Appl
     app = web.Application(middlewares=[guard])
     app[CONTEXT] = context
     app[health.READINESS] = health.Readiness()
-    for module in (publish, bulk, queues, stories, snapshots, oauth, health):
+    for module in (publish, bulk, queues, stories, snapshots, imports, oauth, health):
         app.add_routes(module.routes)
     for extension in extensions:  # last: the router tries routes in order, and a publish should be found first
         extension.mount(app, context.settings)

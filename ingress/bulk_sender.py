@@ -101,7 +101,8 @@ class BulkSender:
                 await asyncio.sleep(0)
         if not all_name_their_story:
             try:
-                stories = await stories_of(bus, self._connection.workspace, [event.body for event in events])
+                scope = self._context.registry.workspace(self._connection.workspace).scope
+                stories = await stories_of(bus, scope, [event.body for event in events])
             except NotLocatedError:  # sent now, they might lose their order
                 self._stalled = True
             else:

@@ -18,6 +18,7 @@ from streams.gateway.verdict import refuse
 from streams.kafka import KafkaException, Sender, TopicPartition, partition_of
 from streams.logs import exit_now, fields, log, warn_of_clock, warn_seldom
 from streams.records import Reply, reply_of, unpack_replies
+from streams.registry.view import Registry
 from streams.runtime import resolve
 from streams.topics import Layout
 
@@ -67,11 +68,14 @@ class _Lane:
 
 
 class Bus:
-    def __init__(self, settings: IngressSettings, layout: Layout, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, settings: IngressSettings, layout: Layout, registry: Registry, loop: asyncio.AbstractEventLoop
+    ) -> None:
         """Blocks. Raises KafkaException."""
         self.partitions = layout.partitions
         self.homes = Homes()
         self._settings = settings
+        self._registry = registry
         self._intake = layout.topics.intake
         self._loop = loop
         self._attester = Attester(settings.keys, settings.environment)
@@ -131,6 +135,7 @@ class Bus:
         attestation = Attestation(
             kind, partition, lane.name, ticket, waiting.signed_at, *caller, tracestate=tracestate, follows=follows
         )
+        attestation.registry_change = self._registry.last_change
         headers = [(HEADER, self._attester.sign(attestation, body))]
         try:
             lane.sender.client.produce(self._intake, body, key, partition, waiting.delivered, headers=headers)

@@ -57,7 +57,7 @@ class Context:
         """Blocks for a while. Raises SetupError, KafkaException or RefusalError."""
         layout = enrol(self.settings, self.registry, "ingress", patience=2)
         self.refusals = RefusalLog(self.settings, layout.topics.refused)
-        self.bus = Bus(self.settings, layout, loop)
+        self.bus = Bus(self.settings, layout, self.registry, loop)
         TopicWatch(self.settings, layout, self.bus.follow_replies)
         self.connected = True
         warn_at_start(self.settings, layout)

@@ -99,7 +99,7 @@ def _credentials(request: web.Request, form: dict[str, str]) -> tuple[str, str]:
         client_id, secret, _ = BasicAuth.decode(request.headers.get("Authorization", ""))
     except ValueError:
         return form.get("client_id", ""), form.get("client_secret", "")
-    return unquote_plus(client_id), unquote_plus(secret)  # RFC 6749, section 2.3.1
+    return unquote_plus(client_id), secret  # RFC 6749, section 2.3.1
 
 
 def _credentials_fault(request: web.Request, client_id: str, secret: str) -> str:
@@ -115,14 +115,14 @@ def _credentials_fault(request: web.Request, client_id: str, secret: str) -> str
 
 
 def _holder(context: Context, client_id: str, secret: str) -> Connection | None:
+    """OAuth wants a secret form-encoded within Basic, and curl and most libraries send it as it is."""
     connection = context.registry.connections.get(client_id)
-    if (
-        connection
-        and connection.status == "active"
-        and compare_digest(connection.secret_hash or "", hash_secret(secret))
-    ):
-        return connection
-    return None
+    if connection is None or connection.status != "active":
+        return None
+    known = connection.secret_hash or ""
+    return (
+        connection if any(compare_digest(known, hash_secret(each)) for each in (secret, unquote_plus(secret))) else None
+    )
 
 
 @routes.post("/v1/principal/verify", name="verify_principal")

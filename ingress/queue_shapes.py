@@ -62,6 +62,7 @@ class QueuedMessage(Struct, kw_only=True):
     producer_id: str
     story_id: str | None
     tolerated: list[Finding] | UnsetType = UNSET
+    erased: Annotated[bool, Meta(description="It ends an erased story, and has lost its content.")] | UnsetType = UNSET
 
 
 class Pulled(Struct):

@@ -10,11 +10,10 @@ from ingress.context import CONTEXT
 from ingress.delivery import Question
 from ingress.queries import query_of
 from ingress.queue_shapes import SnapshotsQuery
-from streams.attestation import Kind, StoryRequest
+from streams.attestation import Kind
 from streams.delivery.requests import ListSnapshots, ReadSnapshot
 from streams.gateway.verdict import quote, refusal
 from streams.kafka import partition_of
-from streams.records import encode
 
 _JUDGE_SECONDS = 1  # after the delivery role has answered, so that snapshots are served while no worker runs
 
@@ -27,7 +26,7 @@ async def snapshot(request: web.Request) -> web.Response:
     (consumer, who), story_id = await _reader(request), stories.story_id_of(request)
     key = story_id.encode()
     # Only the judge knows whether there is such a story, and whether it has been reset.
-    state = context.bus.ask(Kind.STORY, workspace, who, encode(StoryRequest(story_id, None)), key)
+    state = asyncio.ensure_future(stories.ask(request, Kind.STORY, who))
     partition = partition_of(key, context.bus.partitions)
     reply = await context.delivery.ask(Question(partition, workspace, consumer, who, ReadSnapshot(story_id)))
     await asyncio.wait([state], timeout=_JUDGE_SECONDS)

@@ -1,4 +1,4 @@
-"""A story's state, its hand-off and its reset. All travel through the intake, in order with its messages."""
+"""A story's state, and its hand-off. Both travel through the intake, in order with its messages."""
 
 from typing import Annotated
 from urllib.parse import unquote_to_bytes
@@ -8,14 +8,13 @@ from aiohttp import web
 
 from ingress import access
 from ingress.context import CONTEXT
-from ingress.responses import refused_response, reply_response
-from streams.attestation import RESET_DONE, Kind, StoryRequest
+from ingress.responses import reply_response
+from streams.attestation import Kind, StoryRequest
 from streams.gateway.keys import MAX_KEY_BYTES
-from streams.gateway.verdict import finding, refusal, refuse_for
+from streams.gateway.verdict import refusal
 from streams.records import Reply, encode
 
 STORY_PATH = "/v1/tenants/{tenant}/stories/{story_id:[^/]+}"
-_UPGRADE_SECONDS = 30
 
 routes = web.RouteTableDef()
 
@@ -27,7 +26,7 @@ class _Handoff(msgspec.Struct):
 @routes.get(STORY_PATH, name="story")
 async def story(request: web.Request) -> web.Response:
     caller = await access.caller(request.app[CONTEXT], request, access.ANYONE)
-    return reply_response(await _ask(request, Kind.STORY, caller.who))
+    return reply_response(await ask(request, Kind.STORY, caller.who))
 
 
 @routes.post(f"{STORY_PATH}/handoff", name="handoff")
@@ -35,19 +34,7 @@ async def handoff(request: web.Request) -> web.Response:
     context = request.app[CONTEXT]
     caller = await access.caller(context, request, access.ADMINS)
     asked = await context.json_body(request, _Handoff)
-    return reply_response(await _ask(request, Kind.HANDOFF, caller.who, asked.owner))
-
-
-@routes.post(f"{STORY_PATH}/reset", name="reset_story")
-async def reset_story(request: web.Request) -> web.Response:
-    caller = await access.caller(request.app[CONTEXT], request, access.ADMINS)
-    reply = await _ask(request, Kind.HANDOFF, caller.who, reset=True)
-    if reply.status == 200:
-        what, fix = "The story was not reset, because a worker is of an earlier release.", "Finish the upgrade first."
-        refused = refuse_for([finding("bus.overloaded", what, fix)])
-        refused.retry_after = _UPGRADE_SECONDS
-        return refused_response(refused)
-    return reply_response(msgspec.structs.replace(reply, status=200) if reply.status == RESET_DONE else reply)
+    return reply_response(await ask(request, Kind.HANDOFF, caller.who, asked.owner))
 
 
 def story_id_of(request: web.Request) -> str:
@@ -61,7 +48,7 @@ def story_id_of(request: web.Request) -> str:
     raise refusal("request.invalid", f"A story id in a path must be UTF-8 of at most {MAX_KEY_BYTES:,} bytes.")
 
 
-async def _ask(request: web.Request, kind: Kind, who: str, owner: str | None = None, *, reset: bool = False) -> Reply:
+async def ask(request: web.Request, kind: Kind, who: str, owner: str | None = None, *, reset: bool = False) -> Reply:
     story_id = story_id_of(request)
     body = encode(StoryRequest(story_id, owner, reset))
     bus = request.app[CONTEXT].bus

@@ -17,12 +17,14 @@ class Kind(IntEnum):
     PUBLISH = 0
     VALIDATE = 1
     PLAYGROUND = 2  # a dry run without grants
+    IMPORT = 3  # a snapshot that sets a new story's state, and is not published
     STORY = 10
     HANDOFF = 11  # or a reset
     PROBE = 12  # it may also ask where stories are: see `streams.locating`
 
 
-WITH_MESSAGE = frozenset({Kind.PUBLISH, Kind.VALIDATE, Kind.PLAYGROUND})
+WITH_MESSAGE = frozenset({Kind.PUBLISH, Kind.VALIDATE, Kind.PLAYGROUND, Kind.IMPORT})
+WITHOUT_GRANTS = frozenset({Kind.PLAYGROUND, Kind.IMPORT})
 
 
 class ReplyTo(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -48,6 +50,7 @@ class Attestation(msgspec.Struct, array_like=True, gc=False):
     tracestate: str | None = None
     follows: int | None = None  # in a bulk: the serial of its story's last event, or 0 if that has had its verdict
     decided: tuple[bytes, bytes | None] | None = None  # a forward's story, by key and name. No name: it has none.
+    registry_change: int = -1  # the last that the ingress had seen, which the worker must know of too
 
     @property
     def via(self) -> Literal["http", "kafka"]:

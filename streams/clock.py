@@ -29,3 +29,9 @@ def follow_broker(sent_at: int, appended_at: int) -> int:
 @lru_cache(maxsize=256)  # the records of a batch share their append time
 def iso(ms: int) -> str:
     return f"{datetime.fromtimestamp(ms // 1000, UTC):%Y-%m-%dT%H:%M:%S}.{ms % 1000:03}Z"
+
+
+@lru_cache(maxsize=256)
+def ms_in(text: str) -> int:
+    """The inverse of `iso`. Raises ValueError."""
+    return round(datetime.fromisoformat(text).timestamp() * 1000)

@@ -71,6 +71,11 @@ def accepted_headers(message: Candidate, verdict: Accepted, arrival: Arrival) ->
     return headers
 
 
+def reset_header(reset_at: int) -> Headers:
+    """Messages with different values of it are of different stories, although their story id is the same."""
+    return [("story_reset_at", iso(reset_at))] if reset_at else []
+
+
 def refusal_record(
     refused: Refused, labels: Labels, arrival: Arrival, raw: bytes, *, cut: bool = False, attempts: int | None = None
 ) -> bytes:
@@ -131,6 +136,7 @@ class Reply(msgspec.Struct, array_like=True, gc=False):
     rule: str = ""
     retry_after: int | None = None
     home: int | None = None  # the partition of the message's story, if all of a story's messages are judged there
+    appended_at: int | None = None  # of a request that is no publish or dry run, once every worker is upgraded
 
 
 def reply_of(ticket: int, verdict: Verdict, *, dry_run: bool = False) -> Reply:

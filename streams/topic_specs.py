@@ -95,11 +95,13 @@ def specs(topics: Topics, partitions: int) -> dict[str, Spec]:
 def delivery_specs(topics: DeliveryTopics, partitions: int) -> dict[str, Spec]:
     alike = specs(names := Topics(*Topics._fields), partitions)
     brief = {"retention.ms": _REPLY_MS, "segment.ms": _REPLY_MS, "segment.bytes": 128 << 20}  # they hold whole messages
+    changelog = alike[names.changelog]
+    compacted = changelog._replace(initial=changelog.initial | {"max.compaction.lag.ms": 7 * DAY_MS})  # for erasures
     return {
         topics.queue_requests: alike[names.intake]._replace(initial=alike[names.replies].initial),
         topics.queue_replies: alike[names.replies]._replace(initial=brief),
-        topics.queue_changelog: alike[names.changelog],
-        topics.stories: alike[names.changelog],
+        topics.queue_changelog: compacted,
+        topics.stories: compacted,
         topics.receipts: alike[names.refused],
     }
 

@@ -47,3 +47,5 @@ def declare(app: App, bus: Bus) -> None:
             await judge.claim_ids(fetch, requests)  # so that no other worker accepts one of them meanwhile
             for part in fetch.in_transaction():
                 judge.settle(part, requests[part.partition])  # the other stages, and each request's outcome
+
+    app.timer(0.1)(judge.sweep)  # what a workspace's reset has left in the tables

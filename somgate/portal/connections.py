@@ -69,6 +69,8 @@ async def create_connection(request: web.Request) -> web.Response:
     caller, name, values = await _admin(request), request.match_info["tenant"], await _values(request, NewConnection)
     if values["principal"]:
         require_bus_admin(caller, "bind an outside identity, as the bus will then fetch its issuer's keys")
+    if values["client_id"] or values["client_secret"]:
+        require_bus_admin(caller, "choose a client id or a secret")
     created, secret = await _change(request, caller, lambda changes: changes.create_connection(name, **values))
     return answer(created.public() | {"client_secret": secret}, 201)
 

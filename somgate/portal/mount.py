@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from ingress.settings import IngressSettings
-from somgate.portal import audit, connections, pages, playground, rules, timeline
+from somgate.portal import audit, connections, pages, playground, rules, timeline, upkeep
 from somgate.portal.calls import CHANGING, HOUSE_RULES, INDEX, ORIGINALS
 from somgate.portal.index.keeper import Index
 from somgate.portal.originals import Originals
@@ -16,7 +16,7 @@ def mount(app: web.Application, settings: IngressSettings) -> None:
     """Raises SetupError."""
     app[HOUSE_RULES] = house_rules_for(settings)  # only to describe them: the workers run them
     app[INDEX], app[ORIGINALS], app[CHANGING] = Index(settings), Originals(settings), Threads(1, "changes")
-    for module in (playground, timeline, audit, connections, rules, pages, serving):
+    for module in (playground, timeline, audit, connections, upkeep, rules, pages, serving):
         app.add_routes(module.routes)
     app.on_cleanup.append(_close)
 

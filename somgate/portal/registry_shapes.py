@@ -6,6 +6,8 @@ from msgspec import UNSET, Struct, UnsetType
 
 from somgate.portal.shapes import Instant
 from streams.registry.model import (
+    ClientId,
+    ClientSecret,
     Label,
     MaxReceives,
     Principal,
@@ -97,7 +99,10 @@ class Grants(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class NewConnection(Struct, forbid_unknown_fields=True):
-    """Only the bus's admin may give a principal. `jwks_uri` names its issuer's keys, in place of discovery."""
+    """Only the bus's admin may give a principal, or the `client_id` and `client_secret` of another bus.
+
+    `jwks_uri` names the keys of the principal's issuer, in place of discovery.
+    """
 
     name: Label
     role: Role = "producer"
@@ -110,3 +115,5 @@ class NewConnection(Struct, forbid_unknown_fields=True):
     read_snapshots: bool = False
     max_receives: MaxReceives | None = 10
     start: Start = "now"
+    client_id: ClientId | None = None
+    client_secret: ClientSecret | None = None

@@ -5,7 +5,7 @@ It is shared by all queues, and is never the authority: it is filled from Kafka,
 
 import shutil
 import struct
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -29,7 +29,7 @@ _FORMAT = 1
 _PARTITION, _OFFSET = struct.Struct(">H"), struct.Struct(">Q")
 _LAST = 2**63
 
-Arrivals = dict[str, Counter[tuple[str, str]]]  # by workspace: how many of each message type and system id
+Arrivals = dict[str, list[Head]]  # by workspace
 
 
 class _Reached(msgspec.Struct, array_like=True):
@@ -103,7 +103,7 @@ class Copy:
 
     def append(self, source: bytes, partition: int, fetched: Slice) -> Arrivals:
         reached, batch = self._reached[source][partition], rocksdict.WriteBatch(raw_mode=True)
-        arrivals: Arrivals = defaultdict(Counter)
+        arrivals: Arrivals = defaultdict(list)
         for record in fetched.records:
             if source == REFUSED:
                 workspace, head = workspace_of_refusal(record), None
@@ -117,7 +117,7 @@ class Copy:
             if head:
                 batch.put(_HEAD + place, encoded := entries.encode(head))
                 batch.put(_BY_GROUP + head.group + offset, encoded)
-                arrivals[workspace][head.message_type, head.system_id] += 1
+                arrivals[workspace].append(head)
         for loss in fetched.losses:
             _add_range(reached.unseen, loss.offsets.start, loss.offsets.stop)
         reached.end = fetched.next
@@ -173,6 +173,8 @@ class Copy:
         return (decode_stored(value) for _, value in self._scan(_prefix(source, partition, workspace), start, _LAST))
 
     def record(self, workspace: str, head: Head) -> Stored | None:
+        if head.offset < 0:
+            return None
         try:
             value = self._db.get(_prefix(ACCEPTED, head.partition, workspace) + _OFFSET.pack(head.offset))
         except Exception as error:

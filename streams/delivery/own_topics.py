@@ -4,11 +4,14 @@ import threading
 import time
 from typing import NamedTuple
 
+from confluent_kafka.admin import OffsetSpec
+
 from streams import kafka, topic_specs, topics
 from streams.delivery import metrics
 from streams.delivery.copy import ACCEPTED, REFUSED
-from streams.kafka import AdminClient, KafkaException
+from streams.kafka import AdminClient, KafkaException, TopicPartition
 from streams.logs import exit_for, warn_seldom
+from streams.registry.model import Workspace
 from streams.registry.view import Registry
 from streams.settings import KafkaSettings, SetupError
 from streams.topics import Layout
@@ -33,6 +36,7 @@ class OwnTopics:
         self._layout = layout
         self._registry = registry
         self._sources = {ACCEPTED: layout.topics.accepted, REFUSED: layout.topics.refused}
+        self._cleared: set[tuple[str, int]] = set()
         threading.Thread(target=self._run, name="own topics", daemon=True).start()
 
     def _run(self) -> None:
@@ -48,13 +52,35 @@ class OwnTopics:
             exit_for(error, "Making the workspaces' own topics")
 
     def _provide(self, client: AdminClient) -> None:
-        names = [each.name for each in list(self._registry.workspaces.values()) if each.own_topics]
+        workspaces = self._registry.all_workspaces()
+        names = [each.name for each in workspaces if each.own_topics]
+        uncleared = {each.name for each in workspaces if not self._clear_of_predecessor(client, each)}
         known = {(each.workspace, each.source): each for each in self.ready}
         wanted = [(name, source) for name in names for source in self._sources]
-        ready = tuple(found for each in wanted if (found := self._provide_one(client, *each, known.get(each))))
+        allowed = [each for each in wanted if each[0] not in uncleared]
+        ready = tuple(found for each in allowed if (found := self._provide_one(client, *each, known.get(each))))
         metrics.MISSING_TOPICS.set(len(wanted) - len(ready))
         if ready != self.ready:
             self.ready = ready
+
+    def _clear_of_predecessor(self, client: AdminClient, workspace: Workspace) -> bool:
+        """Removes what a deleted workspace of this name left on the topics. Whether that is done."""
+        if not (ended_at := workspace.predecessor_ended_at) or (workspace.name, ended_at) in self._cleared:
+            return True
+        try:
+            found = topics.find(client, [f"{shared}.{workspace.name}" for shared in self._sources.values()])
+            places = [(name, each) for name, topic in found.items() for each in range(topic.partitions)]
+            ends = _offsets(client, places, OffsetSpec.latest())  # first, as the new workspace's may be arriving
+            newer = _offsets(client, places, OffsetSpec.for_timestamp(ended_at + 1))
+            cuts = [TopicPartition(*each, ends[each] if newer[each] < 0 else newer[each]) for each in places]
+            for deleted in client.delete_records(cuts, request_timeout=10).values() if cuts else ():
+                deleted.result()
+        except KafkaException as error:
+            event = "A deleted workspace's records could not be removed from its own topics"
+            warn_seldom(event, workspace=workspace.name, cause=error.args[0].str())
+            return False
+        self._cleared.add((workspace.name, ended_at))
+        return True
 
     def _provide_one(
         self, client: AdminClient, workspace: str, source: bytes, known: OwnTopic | None
@@ -69,3 +95,8 @@ class OwnTopics:
             warn_seldom("A workspace's own topic could not be made or checked", topic=name, cause=str(error))
             return known if isinstance(error, KafkaException) else None
         return OwnTopic(workspace, source, layout.found[shared].id, name, *found)
+
+
+def _offsets(client: AdminClient, places: list[tuple[str, int]], spec: OffsetSpec) -> dict[tuple[str, int], int]:
+    answers = client.list_offsets({TopicPartition(*each): spec for each in places}, request_timeout=5) if places else {}
+    return {(place.topic, place.partition): answer.result().offset for place, answer in answers.items()}

@@ -49,7 +49,7 @@ class OwnedPartition:
             owned = OwnedQueue(services, connection, self._ends_in_kafka, now)
             served = self.queues[client_id] = ServedQueue(services, owned, now)
             self._remove_earlier_epochs(served)
-        elif served.owned.connection != connection:
+        else:
             served.owned.change(connection)
             served.due_at = 0
         if connection.status in ("deleted", "suspended"):
@@ -82,7 +82,7 @@ class OwnedPartition:
     def turn(self) -> bool:
         """Whether there is more to do at once."""
         pending, self._pending = self._pending, []
-        if any(each and isinstance(each.ask, requests.ReadSnapshot | requests.ListSnapshots) for _, each in pending):
+        if any(each and isinstance(each.ask, requests.OfSnapshots) for _, each in pending):
             self.jobs.hurry()
         more = self.jobs.turn()
         for steps, request in pending:
@@ -111,6 +111,8 @@ class OwnedPartition:
             return (yield from self._list_queues(request))
         if isinstance(ask, requests.ReadSnapshot):
             return (yield from snapshot_answers.read(services, request, ask))
+        if isinstance(ask, requests.KeepImported):
+            return (yield from snapshot_answers.keep_imported(services, request, ask))
         if isinstance(ask, requests.ListSnapshots):
             return (yield from snapshot_answers.listing(services, request, ask))
         if (served := self.queues.get(request.consumer or "")) is None:

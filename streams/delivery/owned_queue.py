@@ -1,12 +1,15 @@
 """A queue at its owner: it is loaded, kept level with the copy and with retention, and saved."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 from streams.accepted_offsets import SNAPSHOTS
 from streams.delivery import rendering
 from streams.delivery.copy import ACCEPTED
+from streams.delivery.erased import is_removed, without_content
 from streams.delivery.queue import entries
 from streams.delivery.queue.entries import Item, QueueState
+from streams.delivery.queue.log import Head
 from streams.delivery.queue.machine import Queue
 from streams.delivery.queue_store import EpochEntries
 from streams.delivery.services import Services
@@ -25,11 +28,12 @@ class OwnedQueue:
         self.name = connection.client_id.encode()
         self.log = WorkspaceLog(services, connection.workspace)
         self._services = services
+        self._removals = services.registry.removals(connection.workspace)
+        self._receives = lru_cache(_KNOWN_KINDS)(connection.receives)
         self._saved_at = now
         self._stored: bytes | None = services.tables.queues.get(self.name)
         if self._stored is None:
-            same_topic = connection.start_topic_id in (None, services.accepted_id)
-            self._begin(0, connection.start_offsets if same_topic else (), connection.start)
+            self._begin_as_created()
             return
         state = entries.decode_state(self._stored)
         self._load(state)
@@ -37,6 +41,11 @@ class OwnedQueue:
             event = "A queue starts again, because the accepted topic has lost records or was made again"
             log.error(event, extra=fields(workspace=connection.workspace, consumer=connection.client_id))
             self.seek("delivery", "the start of the topic", (), now)
+
+    def _begin_as_created(self) -> None:
+        connection = self.connection
+        same_topic = connection.start_topic_id in (None, self._services.accepted_id)
+        self._begin(0, connection.start_offsets if same_topic else (), connection.start)
 
     def _begin(self, epoch: int, offsets: tuple[int, ...] | list[int], start: str) -> None:
         count = len(self.log.ends)
@@ -47,22 +56,36 @@ class OwnedQueue:
     def _load(self, state: QueueState) -> None:
         connection = self.connection
         table = EpochEntries(self._services.tables.exceptions, connection.client_id, state.epoch)
-        self.wants = lru_cache(_KNOWN_KINDS)(connection.receives)
         self.queue = Queue(self.log, table, state, self.wants, connection.max_receives)
         self._told_to = list(self.log.ends)
-        self._filtered = state.grants == self._grants()
+        self._filtering = None if state.grants == self._grants() else self._filter_again()
 
     def _grants(self) -> bytes:
-        return entries.encode([self.connection.message_types, self.connection.system_ids])
+        return entries.encode([self.connection.message_types, self.connection.system_ids, str(self._removals.version)])
+
+    def wants(self, head: Head) -> bool:
+        return self._receives(head.message_type, head.system_id) and not self._is_removed(head)
+
+    def _is_removed(self, head: Head) -> bool:
+        removals = self._removals
+        return bool(removals.version) and is_removed(removals, head)
+
+    def _filter_again(self) -> Iterator[None]:
+        yield from self.queue.drop_dead_letters(self._is_removed)
+        self.queue.apply_filter()
+        self.queue.state.grants = self._grants()
 
     def change(self, connection: Connection) -> None:
-        """A new filter starts from the stored position, so it misses nothing that came with the change."""
+        """A new filter or erasure starts from the stored position, so it misses nothing that came with the change."""
         grants, self.connection = self._grants(), connection
+        self._removals = self._services.registry.removals(connection.workspace)
         self.queue.max_receives = connection.max_receives
-        if grants != self._grants() and self._stored is None:
-            self._begin(0, connection.start_offsets, connection.start)
-        elif grants != self._grants() and self._stored is not None:
-            self._load(entries.decode_state(self._stored))
+        if grants != self._grants():
+            self._receives = lru_cache(_KNOWN_KINDS)(connection.receives)
+            if self._stored is None:
+                self._begin_as_created()
+            else:
+                self._load(entries.decode_state(self._stored))
 
     def seek(self, who: str, to: str, offsets: tuple[int, ...] | list[int], now: int) -> None:
         self.save(now)
@@ -89,9 +112,12 @@ class OwnedQueue:
         queue.advance(now)
         if not queue.level:
             return False
-        if not self._filtered:
-            queue.apply_filter()
-            queue.state.grants, self._filtered = self._grants(), True
+        if self._filtering:
+            finished = next(self._filtering, True)
+            self.save(now)
+            if not finished:
+                return False
+            self._filtering = None
         if (starts := self._services.follower.starts(ACCEPTED)) == queue.expired_to:
             return True
         done = queue.expire(starts)
@@ -101,6 +127,8 @@ class OwnedQueue:
     def render(self, item: Item, receives: int, lease: int, *, dead: bool = False) -> bytes | None:
         if (record := self.log.record(item)) is None:
             return None
+        if self._removals.covers(item.head.story_id, item.head.at):
+            record = without_content(record)
         handle = self._services.handles.make(self.name, self.queue.state.epoch, item.head, lease)
         return rendering.message(item.head, record, handle, receives, dead=dead)
 

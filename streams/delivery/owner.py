@@ -63,22 +63,19 @@ class Owner(AssignmentListener):
             self._services.app.wake()
 
     def _arrived(self, partition: int, stop: int, arrivals: Arrivals) -> None:
-        counts: dict[ServedQueue, int] = {}
-        for workspace, kinds in arrivals.items():
-            for kind, count in kinds.items():
-                for served in self._wanting(workspace, *kind):
-                    counts[served] = counts.get(served, 0) + count
-        for served, count in counts.items():
-            served.owned.arrived(partition, stop, count)
-            if served.polls:
-                served.due_at = 0
+        for workspace, heads in arrivals.items():
+            kinds = {(head.message_type, head.system_id) for head in heads}
+            for served in {served for kind in kinds for served in self._wanting(workspace, *kind)}:
+                served.owned.arrived(partition, stop, sum(map(served.owned.wants, heads)))
+                if served.polls:
+                    served.due_at = 0
 
     def _wanting(self, workspace: str, message_type: str, system_id: str) -> list[ServedQueue]:
         if (found := self._wanted_by.get((workspace, message_type, system_id))) is None:
             if len(self._wanted_by) > _KNOWN_KINDS:
                 self._wanted_by.clear()
             ours = (served for served in self._queues() if served.owned.connection.workspace == workspace)
-            found = [served for served in ours if served.owned.wants(message_type, system_id)]
+            found = [served for served in ours if served.owned.connection.receives(message_type, system_id)]
             self._wanted_by[workspace, message_type, system_id] = found
         return found
 

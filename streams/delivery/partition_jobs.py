@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from time import monotonic
 
-from streams.delivery.jobs import STEP_BYTES, Job, OwnTopicJob, SnapshotJob
+from streams.delivery.jobs import STEP_BYTES, Job
+from streams.delivery.kept_snapshots import SnapshotJob
+from streams.delivery.own_topic_job import OwnTopicJob
 from streams.delivery.services import Services
 from streams.engine.outputs import Topic
 from streams.logs import fields, log
@@ -23,7 +25,7 @@ class PartitionJobs:
         self._snapshots_at = 0.0
 
     def follow_registry(self) -> None:
-        for workspace in list(self._services.registry.workspaces.values()):
+        for workspace in self._services.registry.all_workspaces():
             name = workspace.name
             job = self._keeping.pop(name, None) or self._removing.pop(name, None)
             job = job or SnapshotJob(self._services.kept, name, self._partition)
@@ -39,15 +41,9 @@ class PartitionJobs:
         for own in ready:
             sources = len(services.copy.ends[own.source])
             for partition in range(self._partition, sources, services.bus.layout.partitions):
-                place = own.source, own.workspace, partition
-                wanted[own.id, partition] = self._copying.get((own.id, partition)) or OwnTopicJob(
-                    services.copy,
-                    services.tables.jobs,
-                    *place,
-                    Topic(own.name, services.app.buffer),
-                    partition % own.partitions,
-                    f"{own.source_id} {own.id}",
-                )
+                topic, known = Topic(own.name, services.app.buffer), self._copying.get((own.id, partition))
+                shared = services.copy, services.tables.jobs, services.registry
+                wanted[own.id, partition] = known or OwnTopicJob(*shared, own, partition, topic)
         self._copying = wanted
 
     def hurry(self) -> None:
@@ -60,8 +56,10 @@ class PartitionJobs:
         level = self._step(self._copying.values())
         if monotonic() >= self._snapshots_at:
             kept = self._step(self._keeping.values())
+            for job in self._keeping.values():
+                kept &= self._has_room and job.remove_outdated()
             for name, job in list(self._removing.items()):
-                if self._has_room and job.remove():
+                if self._has_room and job.remove_all():
                     del self._removing[name]
                     if self._services.registry.workspace(name).keep_snapshots:
                         self._keeping[name] = job

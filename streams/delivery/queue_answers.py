@@ -21,7 +21,7 @@ PATIENCE = 5  # seconds, for a queue to be level or counted
 _LEVEL_SECONDS = 1
 _MOST_SETTLED = 10_000  # dead letters in a call without ids
 _NAMED = 100  # ids in an admin record
-_PLACE = re.compile(r"([0-9]{1,4}):([0-9]{1,18})")
+_PLACE = re.compile(r"([0-9]{1,4}):(-?[0-9]{1,18})")
 
 
 class QueueAnswers:

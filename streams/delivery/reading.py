@@ -3,8 +3,10 @@
 import msgspec
 from blake3 import blake3
 
+from streams.clock import ms_in
 from streams.delivery.queue.log import Head
 from streams.engine.record_batches import Record
+from streams.gateway.keys import bounded
 from streams.logs import warn_seldom
 
 _NULL = msgspec.Raw(b"null")
@@ -18,6 +20,10 @@ class Stored(msgspec.Struct, array_like=True, gc=False):
     key: bytes | None
     headers: dict[str, bytes | None]
     value: bytes
+
+    @property
+    def header_list(self) -> list[tuple[str, str | bytes | None]]:
+        return list(self.headers.items())
 
 
 class _System(msgspec.Struct, gc=False):
@@ -40,6 +46,8 @@ class _Envelope(msgspec.Struct, gc=False):
 
 class _Refusal(msgspec.Struct, gc=False):
     workspace: str | None
+    story_id: str | None
+    received_at: str
 
 
 decode_stored = msgspec.msgpack.Decoder(Stored).decode
@@ -48,8 +56,8 @@ _decode_text = msgspec.json.Decoder(str).decode
 _skim_refusal = msgspec.json.Decoder(_Refusal).decode
 
 
-def group_of(workspace: str, partition: int, name: bytes) -> bytes:
-    return blake3(b"%b\0%d\0%b" % (workspace.encode(), partition, name)).digest(16)
+def group_of(workspace: str, partition: int, name: bytes, reset_at: bytes = b"") -> bytes:
+    return blake3(b"%b\0%d\0%b\0%b" % (workspace.encode(), partition, reset_at, name)).digest(16)
 
 
 def _text_in(value: msgspec.Raw) -> str | None:
@@ -65,15 +73,16 @@ def head_of(partition: int, record: Record) -> tuple[str, Head] | tuple[None, No
         if story is None and _text_in(message.payload.story_id) is not None:
             story = record.key
         story_id = None if story is None else story.decode()
+        received_at = ms_in((record.headers["received_at"] or b"").decode())
     except (KeyError, ValueError, RecursionError):
         warn_seldom("Skipped an accepted record that no worker wrote", partition=partition, offset=record.offset)
         return None, None
-    kind = message.message_type
+    kind, name = message.message_type, (record.key or b"") if story is None else story
     return workspace, Head(
         partition,
         record.offset,
-        group_of(workspace, partition, (record.key or b"") if story is None else story),
-        record.appended_at,
+        group_of(workspace, partition, name, record.headers.get("story_reset_at") or b""),
+        received_at,
         kind[:_LONGEST],
         message.originating_system.system_id[:_LONGEST],
         message.message_id,
@@ -88,3 +97,9 @@ def workspace_of_refusal(record: Record) -> str | None:
     except (ValueError, RecursionError):
         warn_seldom("Skipped a refused record that somgate did not write", offset=record.offset)
         return None
+
+
+def subject_of_refusal(record: Stored) -> tuple[str | None, int]:
+    """Its story, and its received_at."""
+    refusal = _skim_refusal(record.value)
+    return refusal.story_id and bounded(refusal.story_id.encode()).decode(), ms_in(refusal.received_at)

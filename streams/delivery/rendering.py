@@ -21,6 +21,7 @@ class _Message(msgspec.Struct, omit_defaults=True, gc=False):
     producer_id: str
     story_id: str | None
     tolerated: msgspec.Raw | None = None
+    erased: bool = False
     id: str | None = None
 
 
@@ -41,6 +42,7 @@ def message(head: Head, record: Stored, handle: bytes, receives: int, *, dead: b
             (headers.get("producer") or b"").decode(errors="replace"),
             head.story_id,
             msgspec.Raw(notes) if (notes := headers.get("tolerated")) else None,
+            "erased" in headers,
             place_of(head) if dead else None,
         )
     )

@@ -80,8 +80,14 @@ class ListSnapshots(Ask):
     limit: int
 
 
+class KeepImported(Ask):
+    snapshot: bytes
+    received_at: int
+
+
 OfQueue = Pull | Abandon | Ack | Reschedule | ReadStatus | ListDeadLetters | SettleDeadLetters | Seek
-OfWorkspace = ListQueues | ReadSnapshot | ListSnapshots
+OfSnapshots = ReadSnapshot | ListSnapshots | KeepImported
+OfWorkspace = ListQueues | OfSnapshots
 
 
 class Request(msgspec.Struct, array_like=True):

@@ -9,7 +9,7 @@ from streams.delivery import metrics
 from streams.delivery.copy import ACCEPTED, REFUSED, Copy
 from streams.delivery.follower import Follower
 from streams.delivery.handles import Handles
-from streams.delivery.jobs import KeptSnapshots
+from streams.delivery.kept_snapshots import KeptSnapshots
 from streams.delivery.own_topics import OwnTopics
 from streams.delivery.requests import Request
 from streams.delivery.topic_setup import DeliveryLayout
@@ -61,7 +61,7 @@ class Services:
         self.expired = app.counter(metrics.EXPIRED)
         ids = f"{self.accepted_id} {bus.delivery.found[outputs.stories.name].id}"
         self.kept = KeptSnapshots(
-            bus.copy, tables.snapshot_heads, tables.snapshot_bodies, tables.jobs, outputs.stories, ids
+            bus.copy, bus.registry, tables.snapshot_heads, tables.snapshot_bodies, tables.jobs, outputs.stories, ids
         )
 
     @property

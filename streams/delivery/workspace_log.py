@@ -30,7 +30,8 @@ class WorkspaceLog:
         return True
 
     def kept(self, after: bytes) -> Iterator[tuple[bytes, Head]]:
-        return self._kept.listing(self._workspace, after)
+        listed = self._kept.listing(self._workspace, after)
+        return (each for each in listed if not self._kept.is_outdated(self._workspace, each[1]))
 
     def record(self, item: Item) -> Stored | None:
         """None if retention has removed it."""

@@ -39,7 +39,7 @@ class Request:
     method: str
     path: str
     body: Any = None
-    token: Literal["producer", "consumer", "outside"] | None = "producer"
+    token: Literal["producer", "consumer", "admin", "outside"] | None = "producer"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +84,14 @@ SCENARIOS = {
         Request("POST", "/v1/tenants/{workspace}/stories/example-valid/handoff", {"owner": "demo-mam"}),
     ),
     "route.not_found": Scenario("A client asks for a path that is no route.", Request("GET", "/v1/nothing-here")),
+    "story.exists": Scenario(
+        "An admin imports snapshot 1 of a story whose snapshot 2 has been published.",
+        Request("POST", "/v1/tenants/{workspace}/imports", {"snapshots": [_VALID]}, "admin"),
+    ),
+    "story.erased": Scenario(
+        "A consumer asks for the latest snapshot of a story that has been erased.",
+        Request("GET", "/v1/tenants/{workspace}/stories/example-valid/snapshot", None, "consumer"),
+    ),
     "story.not_found": Scenario(
         "A producer looks up a story that has had no snapshot.",
         Request("GET", "/v1/tenants/{workspace}/stories/never-published"),

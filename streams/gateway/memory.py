@@ -45,7 +45,7 @@ class MemoryLedger:
             self._digests[candidate.id_key] = candidate.digest
             self._accepted[terms.producer, at // DAY_MS] += 1
             if candidate.story:
-                self._put_story(terms.workspace, candidate.story_key, candidate.story)
+                self._put_story(terms.scope, candidate.story_key, candidate.story)
             if candidate.story_name is not None:
                 self._names[candidate.story_key] = candidate.story_name
                 if link := candidate.own_link:

@@ -152,17 +152,17 @@ class Gateway:
 
         message_id, correlation_id = message["message_id"], message["correlation_id"]
         story_id = text_or_none(payload.get("story_id"))
-        id_key = table_key(terms.workspace, message_id.lower())
+        id_key = table_key(scope := terms.scope, message_id.lower())
         candidate = Candidate(terms, body, message_id, kind, correlation_id, system_id, story_id, id_key, digest, notes)
         if story_id is not None:
-            candidate.story_key = table_key(terms.workspace, story_id)
+            candidate.story_key = table_key(scope, story_id)
             candidate.story_name = bounded(story_id.encode())
         if kind == "story.context":
             candidate.story, candidate.vocabulary = story_in(payload, correlation_id, system_id), self._som.vocabulary
             if payload["story_type"] in TERMINAL_TYPES and is_1_0(message["som_version"]):
                 candidate.ends_within = self.max_bytes
         else:
-            named = references(terms.workspace, correlation_id, *named_in(payload))
+            named = references(scope, correlation_id, *named_in(payload))
             candidate.undecided = named if story_id is None else None
             candidate.own_link = named.link if FAMILY_OF_TYPE.get(kind) == "link-event" else None
             candidate.leads_to_air = leads_to_air(kind, payload)

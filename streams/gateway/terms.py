@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from streams.gateway.verdict import Finding, finding, quote, quote_some
 
 ANY = "*"
+SCOPE_MARK = "@"  # no workspace's name has it
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,12 @@ class Terms:
     refuse_unknown_types: bool = False
     refuse_non_owner: bool = False
     refuse_killed: bool = False
+    reset_at: int = 0  # when the workspace last forgot its stories and ids
+
+    @property
+    def scope(self) -> str:
+        """What stands for the workspace in the ledger's keys. So a reset forgets them all at once."""
+        return f"{self.workspace}{SCOPE_MARK}{self.reset_at}" if self.reset_at else self.workspace
 
 
 def covers(patterns: tuple[str, ...], message_type: str) -> bool:

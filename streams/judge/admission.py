@@ -2,7 +2,7 @@
 
 import msgspec
 
-from streams.attestation import HEADER, WITH_MESSAGE, Attestation, Attester, Kind
+from streams.attestation import HEADER, WITH_MESSAGE, WITHOUT_GRANTS, Attestation, Attester, Kind
 from streams.engine.record_batches import Record
 from streams.gateway.house import HouseRuleError
 from streams.gateway.keys import bounded, record_key
@@ -32,6 +32,7 @@ class Request(msgspec.Struct, gc=False):
     key: bytes | None = None  # of a candidate: its record key
     home: int = -1  # its story's partition, or its key's while it belongs to no story
     written_key: bytes | None = None  # of the intake record
+    scope: str = ""  # of a request that holds no message: its workspace, as the ledger's keys have it
 
     @property
     def labels(self) -> Labels:
@@ -67,6 +68,8 @@ class Admission:
                 if isinstance(error, StandingError):
                     request.arrival.workspace = error.connection.workspace
                     request.arrival.producer = error.connection.client_id
+                elif error.refused.rule == "producer.not_registered":  # its workspace may be another's by now
+                    request.arrival.workspace = None
                 self.reject(request, error.refused)
             except Exception as error:  # no input may stop a partition
                 request.examined = Rejected(internal_error(request, error), Labels())
@@ -92,10 +95,12 @@ class Admission:
         at, headers = request.appended_at, record.headers
         if HEADER in headers:
             attested = self._attest(request, partition, headers[HEADER] or b"")
-            if attested.kind not in WITH_MESSAGE:
-                return True
-            if attested.kind is Kind.PLAYGROUND:
+            behind = attested.registry_change > self._registry.last_change and not self._refreshed
+            if behind or attested.kind in WITHOUT_GRANTS:
                 return False
+            if attested.kind not in WITH_MESSAGE:
+                request.scope = self._registry.workspace(attested.workspace).scope
+                return True
             connection = self._registry.connections.get(attested.producer)
             if connection and connection.halted(request.arrival.received_at):
                 return False
@@ -119,8 +124,12 @@ class Admission:
         at = request.arrival.received_at
         if request.attestation:
             await self._refresh()
-            if request.attestation.kind is Kind.PLAYGROUND:
-                self._examine(request, self._registry.workspace(request.attestation.workspace).terms())
+            workspace = self._registry.workspace(request.attestation.workspace)
+            if request.kind not in WITH_MESSAGE:
+                request.scope = workspace.scope
+                return
+            if request.kind in WITHOUT_GRANTS:
+                self._examine(request, workspace.terms())
                 return
             connection = self._registry.connections.get(request.attestation.producer)
             if connection is None:

@@ -34,17 +34,16 @@ class Footprint:
                 if message.story_id is None and request.attestation and request.attestation.origin:
                     # Its forwarder has claimed this id too. That is no rival, however late the store shows it.
                     self.awaited.add(message.id_key)
-                if request.kind is Kind.PUBLISH:
+                if request.kind is Kind.PUBLISH or request.kind is Kind.IMPORT:
                     ids.append(message.id_key)
                     if message.own_link:
                         terms.add(message.own_link)
                     elif message.story:
-                        terms |= self._ledger.changed_terms(message.terms.workspace, message.story_key, message.story)
+                        terms |= self._ledger.changed_terms(message.terms.scope, message.story_key, message.story)
             elif request.kind is Kind.PROBE:
                 self._read(locating.terms_in(request.raw))
             elif request.kind is Kind.HANDOFF and (asked := decode_story_request(request.raw)).reset:
-                workspace = request.arrival.workspace or ""
-                terms |= self._ledger.changed_terms(workspace, table_key(workspace, asked.story_id), None)
+                terms |= self._ledger.changed_terms(request.scope, table_key(request.scope, asked.story_id), None)
         claimed = {term[:TERM_BYTES] for term in terms}
         if len(claimed) > self._room:
             claimed = {_EVERY_TERM}

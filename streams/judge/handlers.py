@@ -9,7 +9,7 @@ from streams.attestation import RESET_DONE, Kind, StoryRequest
 from streams.gateway.keys import table_key
 from streams.gateway.stages import Candidate, Rejected, decide
 from streams.gateway.story import Story
-from streams.gateway.verdict import Accepted, Refused, Verdict, quote, refuse
+from streams.gateway.verdict import Accepted, Duplicate, Refused, Verdict, quote, refuse
 from streams.judge.admission import Request, internal_error
 from streams.judge.bulk_order import BulkOrder
 from streams.judge.forwarder import Forwarder
@@ -32,6 +32,7 @@ class Handlers:
             Kind.PUBLISH: self.publish,
             Kind.VALIDATE: self.dry_run,
             Kind.PLAYGROUND: self.dry_run,
+            Kind.IMPORT: self.import_story,
             Kind.STORY: self.look_up,
             Kind.HANDOFF: self.hand_off,
             Kind.PROBE: self.probe,
@@ -54,6 +55,35 @@ class Handlers:
     def dry_run(self, request: Request) -> None:
         if (verdict := self._decide(request)) is not None:
             self._recorder.reply(request, reply_of(request.ticket, verdict, dry_run=True))
+
+    def import_story(self, request: Request) -> None:
+        """It never changes a story that exists: no consumer would hear of that."""
+        message, at = request.examined, request.appended_at
+        assert message is not None
+        verdict: Verdict
+        if not isinstance(message, Candidate):
+            verdict = message.refused
+        elif (new := message.story) is None or request.home != request.partition:
+            verdict = refuse(
+                "request.invalid", f"Only a story.context can be imported, not {quote(message.message_type)}."
+            )
+        elif (last := self._ledger.story(message.story_key)) is None:
+            message.house_rules = ()  # they are for what is published
+            verdict = decide(message, self._ledger, at)
+        elif msgspec.structs.replace(last, owner=new.owner) == new:
+            verdict = Duplicate(True, True, message.message_id)
+        else:
+            what = f"{quote(message.story_id)} is here already, with sequence_number {quote(last.sequence_number)}."
+            verdict = refuse("story.exists", what)
+        if isinstance(verdict, Accepted):
+            assert isinstance(message, Candidate)
+            assert message.story is not None
+            assert request.attestation is not None
+            self._ledger.record(message, at)
+            details = {"message_id": message.message_id, "story_type": message.story.story_type}
+            who = request.arrival.workspace, request.attestation.producer, at
+            self._recorder.admin(*who, "story.import", message.story_id or "", details)
+        self._reply_in_order(request, reply_of(request.ticket, verdict))
 
     def look_up(self, request: Request) -> None:
         asked, _, story = self._story_for(request)
@@ -85,7 +115,7 @@ class Handlers:
 
     def probe(self, request: Request) -> None:
         places = self._placement.locate(locating.terms_in(request.raw))
-        self._recorder.reply(request, Reply(request.ticket, 200, locating.answer(places)))
+        self._reply_in_order(request, Reply(request.ticket, 200, locating.answer(places)))
 
     def refuse_copy(self, request: Request, refused: Refused) -> None:
         """Whoever wrote it, the caller that it names did not, so it is put to nobody's name."""
@@ -117,7 +147,7 @@ class Handlers:
 
     def _story_for(self, request: Request) -> tuple[StoryRequest, bytes, Story | None]:
         asked = decode_story_request(request.raw)
-        key = table_key(request.arrival.workspace or "", asked.story_id)
+        key = table_key(request.scope, asked.story_id)
         return asked, key, self._ledger.story(key)
 
     def _reply_with_story(self, request: Request, asked: StoryRequest, story: Story | None, status: int = 200) -> None:
@@ -125,4 +155,10 @@ class Handlers:
             reply = reply_of(request.ticket, refuse("story.not_found", f"There is no story {quote(asked.story_id)}."))
         else:
             reply = Reply(request.ticket, status, records.encode(story.body(asked.story_id)))
+        self._reply_in_order(request, reply)
+
+    def _reply_in_order(self, request: Request, reply: Reply) -> None:
+        """Upkeep needs the time, and every worker to be upgraded."""
+        if self._placement.by_story:
+            reply.appended_at = request.appended_at
         self._recorder.reply(request, reply)

@@ -17,6 +17,7 @@ from streams.judge.handlers import Handlers
 from streams.judge.ledger import TableLedger, Tables
 from streams.judge.outputs import Outputs, Recorder
 from streams.judge.placement import PLACES_BY_STORY, Placement
+from streams.judge.sweeping import Sweeper
 from streams.logs import log, warn_of_clock
 from streams.registry.identity import Identities
 from streams.registry.tokens import Tokens
@@ -39,6 +40,7 @@ class Judge(AssignmentListener):
         self._recorder = Recorder(outputs, app.counter(metrics.VERDICTS), app.counter(metrics.KILLED), bus)
         self._placement = Placement(self._ledger, partitions)
         self._handlers = Handlers(self._ledger, self._recorder, forwarder, self._placement)
+        self._sweeper = Sweeper(tables, bus.registry, partitions)
         self._claims: Claims | None = None  # None: there is no other worker
         self._epochs: dict[int, int] = {}
 
@@ -77,11 +79,16 @@ class Judge(AssignmentListener):
             if (behind := last - clock.now_ms()) > clock.TOLERANCE_MS:
                 warn_of_clock(-behind)
 
+    def sweep(self, partition: int) -> None:
+        if self._placement.by_story:  # an earlier worker would fail on a tombstone
+            self._sweeper.step(partition)
+
     def resume(self, partition: int, stored: Progress | None) -> Progress:
         return resuming.progress_for(self._bus, self._admin, partition, stored)
 
     def assigned(self, assignment: Assignment) -> None:
         self._epochs = assignment.epochs
+        self._sweeper.start_afresh()
         self._placement.by_story = assignment.oldest_app_version >= PLACES_BY_STORY
         if not self._placement.by_story:
             log.warning("Until every worker is upgraded, only a message with a story_id belongs to a story")

@@ -37,6 +37,7 @@ class Recorder:
         self._verdicts = verdicts
         self._killed = killed
         self._max_bytes = bus.settings.max_message_bytes
+        self._registry = bus.registry
         self._restored_at = bus.record.restored_at
         self._log_each = log.isEnabledFor(logging.DEBUG)
 
@@ -44,6 +45,10 @@ class Recorder:
         headers = records.accepted_headers(message, verdict, request.arrival)
         if self._restored_at:
             headers.append(("restored_at", self._restored_at))
+        if message.terms.workspace in self._registry.marked and (name := message.story_name) is not None:
+            headers += records.reset_header(
+                self._registry.removals(message.terms.workspace).story_reset_at(name.decode())
+            )
         self._outputs.accepted.send_soon(
             key=request.key, value=message.body, partition=request.partition, headers=headers
         )

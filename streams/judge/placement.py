@@ -44,7 +44,7 @@ class Placement:
         if written is not None and written.lower() == request.key:
             written = None  # the correlation id, which says nothing more
         keyed_home = None if written is None else partition_of(bounded(written), self._partitions)
-        if written is not None and self._is_story(table_key(message.terms.workspace, written.decode(errors="replace"))):
+        if written is not None and self._is_story(table_key(message.terms.scope, written.decode(errors="replace"))):
             return keyed_home
         terms = [named.link] if found else named.terms()
         for term in terms:
@@ -62,7 +62,7 @@ class Placement:
         elif (new := message.story) is not None:
             last = self._ledger.story(message.story_key)
             if last is None or not last.is_found_as(new):
-                terms = story_terms(message.terms.workspace, new.correlation_id, new.assets)
+                terms = story_terms(message.terms.scope, new.correlation_id, new.assets)
                 for each in (message.story_key, *with_first_halves(terms)):
                     self._forwarded[each] = request.home
 

@@ -23,7 +23,8 @@ class Saved(msgspec.Struct):
 
 
 def save(registry: Registry) -> Saved:
-    entries: list[Entry] = [*registry.workspaces.values(), *registry.connections.values()]
+    entries: list[Entry] = [*registry.all_workspaces(), *registry.connections.values()]
+    entries += [marks for stories in list(registry.marked.values()) for marks in list(stories.values())]
     return Saved(1, iso(now_ms()), _topic_id(registry), registry.last_change, entries)
 
 

@@ -11,7 +11,7 @@ from streams import accepted_offsets
 from streams.gateway.terms import ANY
 from streams.gateway.verdict import quote, refusal
 from streams.registry import writing
-from streams.registry.model import POLICY, Connection, Workspace, hash_secret, in_words
+from streams.registry.model import POLICY, ClientId, ClientSecret, Connection, Workspace, hash_secret, in_words
 from streams.registry.oidc import is_safe_url
 from streams.registry.view import Registry
 from streams.registry.writing import Write
@@ -36,7 +36,9 @@ class RegistryEditor:
         def create(now: int) -> Workspace:
             if name in self.registry.workspaces:
                 raise refusal("request.invalid", f"The workspace {quote(name)} exists already.")
-            return _with(Workspace(name, now), policy, POLICY_FIELDS)
+            former = self.registry.workspace(name)
+            blank = Workspace(name, now, reset_at=former.reset_at, predecessor_ended_at=former.predecessor_ended_at)
+            return _with(blank, policy, POLICY_FIELDS)
 
         return self._commit("workspace.create", create)
 
@@ -44,11 +46,19 @@ class RegistryEditor:
         return self._commit("workspace.update", lambda _: _with(self._workspace(name), policy, POLICY_FIELDS))
 
     def create_connection(self, workspace: str, /, **values: Any) -> tuple[Connection, str | None]:
-        """Takes GRANT_FIELDS, `role`, `start`, `principal` and `jwks_uri`. Returns the secret, if it has one, once."""
-        client_id = f"c{secrets.token_hex(10)}"
-        secret = None if values.get("principal") else _new_secret()
+        """Takes GRANT_FIELDS, `role`, `start`, `principal` and `jwks_uri`. Returns the secret, if it has one, once.
+
+        `client_id` and `client_secret` keep those of another bus.
+        """
+        given = _given_credentials(values.pop("client_id", None), values.pop("client_secret", None))
+        if given.client_secret and values.get("principal"):
+            raise refusal("request.invalid", "A connection with an outside identity has no secret.")
+        client_id = given.client_id or f"c{secrets.token_hex(10)}"
+        secret = None if values.get("principal") else given.client_secret or _new_secret()
 
         def create(now: int) -> Connection:
+            if client_id in self.registry.connections:  # a deleted one's tokens must stay dead
+                raise refusal("request.invalid", f"The client id {quote(client_id)} is taken, or once was.")
             blank = Connection(client_id, self._workspace(workspace).name, client_id, now)
             blank = msgspec.structs.replace(blank, secret_hash=secret and hash_secret(secret))
             connection = _with(blank, values, GRANT_FIELDS | {"role", "start", "principal", "jwks_uri"})
@@ -165,6 +175,18 @@ class RegistryEditor:
             return entry.public()
         before = old.public()
         return {name: {"from": before[name], "to": new} for name, new in entry.public().items() if new != before[name]}
+
+
+class _Credentials(msgspec.Struct):
+    client_id: ClientId | None
+    client_secret: ClientSecret | None
+
+
+def _given_credentials(client_id: Any, client_secret: Any) -> _Credentials:
+    try:
+        return msgspec.convert({"client_id": client_id, "client_secret": client_secret}, _Credentials)
+    except ValueError as error:
+        raise refusal("request.invalid", f"{in_words(error)}.") from None
 
 
 def answers_challenge(connection: Connection, code: str, now: int) -> bool:

@@ -191,6 +191,8 @@ class StandingError(RefusalError):
 
 def require_standing(connection: Connection, at: int, *, unverified: bool = False) -> None:
     if halted := connection.halted(at):
+        if connection.orphaned:
+            raise refusal("producer.not_registered", "The connection's workspace is deleted.")
         raise StandingError(connection, "producer.not_registered", f"The connection is {halted}.")
     if connection.principal and not unverified and (connection.verified_at is None or at < connection.verified_at):
         raise StandingError(connection, "principal.not_verified", "This outside identity has not proved itself.")

@@ -20,6 +20,8 @@ Url = Annotated[str, Meta(min_length=1, max_length=1024)]
 Quota = Annotated[int, Meta(ge=0, le=10**12)]
 Rate = Annotated[float, Meta(ge=0.001, le=10**9)]
 MaxReceives = Annotated[int, Meta(ge=1, le=1_000_000)]
+ClientId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.~-]{7,127}$(?!\n)")]
+ClientSecret = Annotated[str, Meta(pattern=r"^[!#-&(-~]{20,512}$(?!\n)")]
 Start = Annotated[str, Meta(max_length=64, description='"now", "snapshots" or an RFC 3339 time.')]
 
 POLICY = ("ownership", "unknown_types", "killed_stories", "keep_snapshots", "own_topics")
@@ -34,6 +36,13 @@ class Workspace(msgspec.Struct, frozen=True, tag="workspace", tag_field="kind"):
     killed_stories: Literal["warn", "refuse"] = "warn"
     keep_snapshots: bool = False
     own_topics: bool = False
+    reset_at: int = 0  # these two: see `Removals`
+    predecessor_ended_at: int = 0
+    deleted: bool = False
+
+    @property
+    def scope(self) -> str:
+        return Terms(self.name, reset_at=self.reset_at).scope
 
     @property
     def key(self) -> str:
@@ -46,6 +55,7 @@ class Workspace(msgspec.Struct, frozen=True, tag="workspace", tag_field="kind"):
             refuse_unknown_types=self.unknown_types == "refuse",
             refuse_non_owner=self.ownership == "refuse",
             refuse_killed=self.killed_stories == "refuse",
+            reset_at=self.reset_at,
         )
 
     def public(self) -> dict[str, Any]:
@@ -88,6 +98,7 @@ class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"
     start: Start = "now"
     start_offsets: tuple[int, ...] = ()  # where that was, in each partition of the accepted topic
     start_topic_id: str | None = None
+    orphaned: bool = False  # its workspace was deleted, and the name may be another's by now
 
     @property
     def key(self) -> str:
@@ -131,7 +142,21 @@ class Connection(msgspec.Struct, frozen=True, tag="connection", tag_field="kind"
         return public
 
 
-Entry = Workspace | Connection
+class StoryMarks(msgspec.Struct, frozen=True, tag="story", tag_field="kind"):
+    """When a story was last erased, and last reset. 0: never."""
+
+    workspace: str
+    story_id: str
+    version: Literal[1] = 1
+    erased_at: int = 0
+    reset_at: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"story/{self.workspace}/{self.story_id}"
+
+
+Entry = Workspace | Connection | StoryMarks
 decode_entry = msgspec.json.Decoder(Entry).decode
 
 
@@ -140,11 +165,17 @@ def in_words(error: Exception) -> str:
     text = str(error).encode(errors="replace").decode()
     if "matching regex" in text and text.endswith("`$.name`"):
         return "A workspace's name is 1 to 63 letters, digits, - and _, starting with a letter or digit"
+    if "matching regex" in text and text.endswith("`$.client_id`"):
+        return "A client id is 8 to 128 letters, digits and _.~-, starting with a letter or digit"
+    if "matching regex" in text and text.endswith("`$.client_secret`"):
+        return "A client secret is 20 to 512 printable ASCII characters, with no spaces or quotes"
+    if "matching regex" in text and text.endswith("`$.reason`"):
+        return "The reason is blank"
     if "matching regex" in text and "`$.message_types[" in text:
         return "A message type is an exact type in lower case, prefix.* or *"
     return text[:300]
 
 
 def hash_secret(secret: str) -> str:
-    """Secrets are 256 random bits, so a slow hash would add nothing."""
+    """Secrets are long and random, ours and those from another bus, so a slow hash would add nothing."""
     return sha256(secret.encode(errors="replace")).hexdigest()

@@ -12,7 +12,8 @@ from streams.gateway.terms import Terms
 from streams.gateway.verdict import refusal
 from streams.kafka import KafkaException, Message
 from streams.logs import fields, log
-from streams.registry.model import Connection, Entry, Principal, Workspace, decode_entry
+from streams.registry.model import Connection, Entry, Principal, StoryMarks, Workspace, decode_entry
+from streams.registry.removals import Removals
 from streams.settings import KafkaSettings, SetupError
 from streams.topic_specs import Topics
 
@@ -21,16 +22,20 @@ class Registry:
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings = settings
         self.workspaces: dict[str, Workspace] = {}
+        self.deleted_workspaces: dict[str, Workspace] = {}
+        self.marked: dict[str, dict[str, StoryMarks]] = {}  # by workspace and story id
         self.connections: dict[str, Connection] = {}
         self.terms: dict[str, Terms] = {}
         self.principals: dict[Principal, str] = {}
         self.issuers: set[str] = set()
-        self.last_change = -1  # the offset of the newest workspace or connection
+        self.last_change = -1  # the offset of the newest entry, apart from the bus's record
         self.bus: BusRecord | None = None
         self.on_bus_record: Callable[[BusRecord], None] = lambda _: None  # before any waiter goes on
         self.on_failure: Callable[[BaseException], None] = lambda _: None
         self._failure: BaseException | None = None
         self._members: defaultdict[str, set[str]] = defaultdict(set)  # client ids, by workspace
+        self._removals: dict[str, Removals] = {}
+        self._changing_removals = threading.Lock()
         self._topic = Topics.of(settings).registry
         self.admin = kafka.admin(settings)
         self._reached = 0
@@ -48,7 +53,22 @@ class Registry:
 
     def workspace(self, name: str) -> Workspace:
         """With the default policy if it is not here yet: compaction can leave it behind its connections."""
-        return self.workspaces.get(name) or Workspace(name, 0)
+        return self.workspaces.get(name) or self.deleted_workspaces.get(name) or Workspace(name, 0)
+
+    def all_workspaces(self) -> list[Workspace]:
+        """With the deleted."""
+        return list((self.deleted_workspaces | self.workspaces).values())
+
+    def removals(self, workspace: str) -> Removals:
+        """As they are now. The result never changes."""
+        if (known := self._removals.get(workspace)) is None:
+            with self._changing_removals:
+                entry, stories = self.workspace(workspace), dict(self.marked.get(workspace, ()))
+                version = entry.reset_at + sum(each.erased_at + each.reset_at for each in stories.values())
+                known = Removals(entry.reset_at, entry.predecessor_ended_at, stories, version)
+                if version:  # or any name that is asked about would be remembered
+                    self._removals[workspace] = known
+        return known
 
     def live_connections(self, workspace: str | None = None) -> list[Connection]:
         """Oldest first, without the deleted."""
@@ -124,8 +144,17 @@ class Registry:
             self.last_change = offset
 
     def _put(self, entry: Entry) -> None:
+        if isinstance(entry, StoryMarks):
+            with self._changing_removals:
+                self.marked.setdefault(entry.workspace, {})[entry.story_id] = entry
+                self._removals.pop(entry.workspace, None)
+            return
         if isinstance(entry, Workspace):
-            self.workspaces[entry.name] = entry
+            living, deleted = self.workspaces, self.deleted_workspaces
+            with self._changing_removals:
+                (deleted if entry.deleted else living)[entry.name] = entry
+                (living if entry.deleted else deleted).pop(entry.name, None)
+                self._removals.pop(entry.name, None)
             affected = [self.connections[client_id] for client_id in self._members.get(entry.name, ())]
         else:
             self._members[entry.workspace].add(entry.client_id)

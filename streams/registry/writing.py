@@ -28,7 +28,7 @@ _unheard.disabled = True
 class Write(NamedTuple):
     entries: Mapping[bytes, msgspec.Struct]
     workspace: str | None
-    action: str
+    action: str | None  # None: it gets no admin record
     target: str
     details: dict[str, Any]
 
@@ -62,9 +62,10 @@ def _attempt(registry: Registry, who: str, make: Callable[[int], Write | None]) 
     registry.catch_up(3)
     if (write := make(now := now_ms())) is None:
         return 0
-    record = admin_record(write.workspace, who, now, write.action, write.target, write.details)
     producer.begin_transaction()
-    producer.produce(topics.admin, record, write.workspace and write.workspace.encode(), 0)
+    if write.action:
+        record = admin_record(write.workspace, who, now, write.action, write.target, write.details)
+        producer.produce(topics.admin, record, write.workspace and write.workspace.encode(), 0)
     for key, entry in write.entries.items():
         value = msgspec.json.encode(entry)
         producer.produce(topics.registry, value, key, 0, lambda _, sent: ends.append((sent.offset() or 0) + 1))

@@ -16,7 +16,7 @@ from streams.gateway.rules import RULES
 from streams.judge.claims import PartitionClaim
 from tests.harness import Bus, Role, until
 from tests.ingress.guarded import Wire, extra_ingress, listening, paused, refusal, through
-from tests.messages import encode, snapshot
+from tests.messages import encode, rules, snapshot
 from tests.streams.registry.issuer import Issuer
 
 STAGES = {}
@@ -171,6 +171,15 @@ def _later_snapshot_acked(bus, _):
     yield consumer
 
 
+@stage("story.exists", "story.erased")
+def _published_and_erased(bus, _):
+    client = bus.connect(bus.workspace(keep_snapshots=True))
+    admin = bus.connect(client.workspace, role="admin")
+    client.publish(snapshot("example-valid", 2))
+    admin.request("POST", "stories/example-valid/erase", {"reason": "An example"})
+    yield admin
+
+
 def test_every_scenario_has_a_stage():
     assert STAGES.keys() == SCENARIOS.keys()
 
@@ -185,6 +194,10 @@ def test_a_scenario_gives_its_rule(bus, request, rule):
         response = requests.request(example.method, url, json=body, headers=headers, timeout=60)
     if RULES[rule].meaning.startswith("In a `failed` list"):
         assert (response.status_code, [each["rule"] for each in response.json()["failed"]]) == (200, [rule])
+        return
+    if rule == "story.exists":
+        (result,) = response.json()["snapshots"]
+        assert (result["status_code"], rules(result)) == (RULES[rule].status, [rule])
         return
     assert refusal(response) == (RULES[rule].status, rule)
     assert response.json()["status_code"] == response.status_code

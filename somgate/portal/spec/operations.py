@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from ingress import imports
 from ingress import queue_shapes as queues
 from ingress.bulk import MAX_EVENTS
 from ingress.queues import CONSUMERS, QUEUE
 from somgate.portal import registry_shapes as registry
-from somgate.portal import shapes
+from somgate.portal import shapes, upkeep
 from somgate.portal.calls import BUS, TENANT
 from somgate.portal.connections import CONNECTION
 from somgate.portal.index.items import Action, Item, Refusal
@@ -50,6 +51,7 @@ _OK = _object(status={"const": "ok"})
 _HTML = Media({"text/html": _TEXT})
 _STORY_PATH = f"{TENANT}/stories/{{story_id}}"
 _EVENT_STATUS = _object(status={"enum": ["ACCEPTED", "DUPLICATE", "FAILED"]}, status_code={"type": "integer"})
+_SNAPSHOTS = {"type": "array", "items": ref("Message"), "minItems": 1, "maxItems": imports.MAX_SNAPSHOTS}
 _VERDICTS = {200: ref("Duplicate"), 409: ref("Refused")}
 
 SCHEMAS = {
@@ -121,6 +123,15 @@ BY_TAG: dict[str, list[Operation]] = {
                   ref("StoryState"), body=_object(owner=_TEXT | {"minLength": 1, "maxLength": 1024})),
         Operation("reset_story", f"POST {_STORY_PATH}/reset", "admin",
                   "Forget a story's state, and get what it was", ref("StoryState")),
+        Operation("erase_story", f"POST {_STORY_PATH}/erase", "admin",
+                  "Stop serving a story's content, and keep its state", upkeep.Removed, body=upkeep.Erasure),
+        Operation("import_stories", f"POST {TENANT}/imports", "admin",
+                  "Seed stories from their last snapshots, without delivering them", imports.Imports,
+                  body=_object(snapshots=_SNAPSHOTS)),
+        Operation("reset_workspace", f"POST {TENANT}/reset", "admin",
+                  "Forget a workspace's stories and messages, and keep its connections", upkeep.Removed),
+        Operation("delete_workspace", f"DELETE {TENANT}", "bus-admin",
+                  "Delete a workspace and its connections", upkeep.Removed),
         Operation("snapshot", f"GET {_STORY_PATH}/snapshot", "snapshot-reader",
                   "Get a story's last accepted snapshot, byte for byte", ref("Message")),
         Operation("snapshots", f"GET {TENANT}/snapshots", "snapshot-reader",

@@ -31,7 +31,7 @@ class Backlog:
         for partition, end in enumerate(self._log.ends):
             if (start := self._counted_to[partition]) < end:
                 heads = list(islice(self._log.heads(partition, start, end), STEP))
-                wanted = sum([self._wants(head.message_type, head.system_id) for head in heads])
+                wanted = sum(map(self._wants, heads))
                 self._note(partition, end if len(heads) < STEP else heads[-1].offset + 1, wanted)
                 if len(heads) == STEP:
                     return False
@@ -49,7 +49,7 @@ class Backlog:
         stops = {p: stop for p, stop in (stops or dict(enumerate(self._log.ends))).items() if positions[p] < stop}
         sources = [self._log.heads(partition, positions[partition], stop) for partition, stop in stops.items()]
         for head in heapq.merge(*sources, key=attrgetter("at")):
-            wanted, partition = self._wants(head.message_type, head.system_id), head.partition
+            wanted, partition = self._wants(head), head.partition
             positions[partition] = head.offset + 1
             if head.offset >= counted_to[partition]:
                 counted_to[partition] = head.offset + 1
@@ -67,7 +67,7 @@ class Backlog:
             heads = self._log.heads(partition, self._positions[partition], self._counted_to[partition])
             for head in heads if wanted else ():
                 self._positions[partition] = head.offset
-                if self._wants(head.message_type, head.system_id):
+                if self._wants(head):
                     times.append(head.at)
                     break
         return min(times, default=None)

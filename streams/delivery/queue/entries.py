@@ -14,7 +14,7 @@ DEAD = b"d"  # + place -> Item
 DEAD_SNAPSHOTS = b"m"  # + group -> DeadSnapshots
 SUPERSEDED = b"s"  # + place -> Item: received and then dropped, so a late ack still leaves a receipt
 
-PLACE = struct.Struct(">HQ")  # partition and offset
+PLACE = struct.Struct(">Hq")  # partition and offset
 
 
 class Entries(Protocol):
@@ -64,7 +64,7 @@ class Held(msgspec.Struct, array_like=True, gc=False):
 
 class DeadSnapshots(msgspec.Struct, array_like=True, gc=False):
     count: int = 0
-    acked: int = -1  # the offset of the story's latest snapshot that was acked since
+    acked: int = -(2**63)  # the offset of the story's latest snapshot that was acked since
 
 
 def key_of(kind: bytes, head: Head) -> bytes:

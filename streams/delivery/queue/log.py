@@ -14,9 +14,9 @@ class Head(msgspec.Struct, array_like=True, gc=False):
     """Stored as an array in this order: add fields only at the end, with defaults."""
 
     partition: int
-    offset: int
-    group: bytes  # a digest of the workspace, the partition, and the story or else the key
-    at: int
+    offset: int  # below zero for an imported snapshot, which is on no topic
+    group: bytes  # a digest of the workspace, the partition, and the story since its last reset or else the key
+    at: int  # its received_at
     message_type: str
     system_id: str
     message_id: str
@@ -32,7 +32,7 @@ class Head(msgspec.Struct, array_like=True, gc=False):
         return self.story_type in TERMINAL_TYPES
 
 
-Filter = Callable[[str, str], bool]  # of a message type and a system id
+Filter = Callable[[Head], bool]
 
 
 class Log(Protocol):

@@ -3,7 +3,7 @@
 Times are milliseconds since the epoch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -150,7 +150,7 @@ class Queue:
             return
         count = held.count
         for head in self._log.of_group(group.key, held.first, self.state.positions[held.partition]):
-            if self._wants(head.message_type, head.system_id):
+            if self._wants(head):
                 if len(group.items) == wanted_items:
                     self._groups.hold(group, Held(head.partition, head.offset, head.at, max(1, count)))
                     return
@@ -226,7 +226,9 @@ class Queue:
                 self._groups.changed(item)
             if item.lease:
                 continue
-            if item.superseded:
+            if not self._wants(item.head):
+                self._groups.remove(group, item)
+            elif item.superseded:
                 self._groups.remove(group, item)
                 self.dead_letters.remember_superseded(item)
             elif item.head.offset < self._starts[item.head.partition] and not item.kept:
@@ -261,15 +263,24 @@ class Queue:
                     self._review(group)
         return True
 
+    def drop_dead_letters(self, which: Filter) -> Iterator[None]:
+        """Yields between steps."""
+        start = 0, 0
+        while found := list(islice(self.dead_letters.starting_at(*start), STEP + 1)):
+            for item in found[:STEP]:
+                if which(item.head):
+                    self.dead_letters.remove(item)
+            if len(found) <= STEP:
+                return
+            start = found[-1].head.partition, found[-1].head.offset
+            yield
+
     def apply_filter(self) -> None:
-        """After the consumer's filter has changed: drop what it no longer wants, unless that is out."""
+        """After the filter has changed: drop what is no longer wanted. What is out goes when it comes back."""
         for group in list(self._groups.all.values()):
-            for item in list(group.items):
-                if not item.lease and not self._wants(item.head.message_type, item.head.system_id):
-                    self._groups.remove(group, item)
             if group.held:
                 self._recount(group, group.held, group.held.first)
-            self._groups.schedule(group)
+            self._review(group)
 
     def _recount(self, group: Group, held: Held, start: int) -> int:
         self._groups.hold(

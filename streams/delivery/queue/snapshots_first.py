@@ -52,14 +52,14 @@ class SnapshotsFirst:
                 snapshot = head if head.is_snapshot else snapshot
             if snapshot is latest:
                 return latest.group, None, None
-        wanted = self._wants(snapshot.message_type, snapshot.system_id)
-        held = held_in(self._log, self._wants, latest.group, snapshot.offset + 1, stop)
+        wanted = self._wants(snapshot)
+        held = held_in(self._log, self._wants, latest.group, max(0, snapshot.offset + 1), stop)
         return latest.group, snapshot if wanted else None, held
 
 
 def held_in(log: Log, wants: Filter, group: bytes, start: int, stop: int) -> Held | None:
     """The group's wanted messages between two offsets, counted afresh."""
-    heads = (head for head in log.of_group(group, start, stop) if wants(head.message_type, head.system_id))
+    heads = (head for head in log.of_group(group, start, stop) if wants(head))
     first = next(heads, None)
     return None if first is None else Held(first.partition, first.offset, first.at, 1 + sum(1 for _ in heads))
 

@@ -62,7 +62,9 @@ class History:
 
     def crash(self):
         state = entries.decode_state(self.stored)
-        self.queue = Queue(self.log, self.table, state, lambda kind, _: kind != "unwanted", self.model.max_receives)
+        self.queue = Queue(
+            self.log, self.table, state, lambda head: head.message_type != "unwanted", self.model.max_receives
+        )
 
     def save(self):
         self.reported += self.queue.save().messages
