@@ -9,7 +9,7 @@ from streams.delivery.signing import MAC_BYTES, Signer
 from streams.settings import BusSettings
 
 _FORMAT = 1
-_FIELDS = struct.Struct(">BIHQ16sQ?x")  # with its MAC a multiple of three bytes, so Base64 needs no padding
+_FIELDS = struct.Struct(">BIHq16sQ?x")  # with its MAC a multiple of three bytes, so Base64 needs no padding
 _LENGTH = (_FIELDS.size + MAC_BYTES) // 3 * 4
 
 
