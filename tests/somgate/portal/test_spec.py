@@ -122,7 +122,11 @@ def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
     call("story", story_id="s")
     call("handoff", story_id="s", body={"owner": "demo-mam"})
     call("reset_story", story_id="s")
+    call("erase_story", story_id="s", body={"reason": "A court order"})
+    call("import_stories", body={"snapshots": [snapshot(), {}]})
     call("create_workspace", body={"name": f"{producer.workspace}-2"})
+    for name in ("reset_workspace", "delete_workspace"):
+        call(name, tenant=f"{producer.workspace}-2")
     call("update_workspace", body={"ownership": "refuse"})
     principal = {"issuer": "http://127.0.0.1:9", "audience": "bus", "subject": producer.workspace}
     bound = call("create_connection", body={"name": "Playout", "principal": principal}).json()
