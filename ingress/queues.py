@@ -13,12 +13,13 @@ from ingress import access, large_answers
 from ingress import queue_shapes as shapes
 from ingress.context import CONTEXT
 from ingress.delivery import Question
+from ingress.message_states import of_all_queues
 from ingress.queries import query_of
 from ingress.responses import json_response
 from streams import accepted_offsets
 from streams.delivery import requests
 from streams.delivery.requests import MAX_NAME, OfQueue, partition_of_queue
-from streams.gateway.verdict import quote, refusal
+from streams.gateway.verdict import RefusalError, finding, quote, refusal, refuse_for
 from streams.records import Reply, encode
 from streams.registry.editor import require_kept_snapshots
 from streams.registry.model import Role
@@ -44,7 +45,8 @@ async def _question(request: web.Request, others: Container[Role] = ()) -> "part
         await context.registry.refresh()
     known = context.registry.connections.get(client_id)
     if known is None or (known.workspace, known.role, known.deleted_at) != (workspace, "consumer", None):
-        raise refusal("route.not_found", f"The workspace has no consumer {quote(client_id)}.")
+        what, fix = f"The workspace has no consumer {quote(client_id)}.", "Take the id from the list of its consumers."
+        raise RefusalError(refuse_for([finding("route.not_found", what, fix)]))
     return partial(Question, partition_of_queue(client_id, context.bus.partitions), workspace, client_id, caller.who)
 
 
@@ -163,13 +165,10 @@ async def skills(request: web.Request) -> web.Response:
 @routes.get(CONSUMERS, name="consumers")
 async def consumers(request: web.Request) -> web.Response:
     context, workspace = request.app[CONTEXT], request.match_info["tenant"]
-    caller = await access.caller(context, request, access.READERS)
+    await access.caller(context, request, access.READERS)
+    await context.registry.refresh()
     listed = [each for each in context.registry.live_connections(workspace) if each.role == "consumer"]
-    partitions = {partition_of_queue(each.client_id, context.bus.partitions) for each in listed}
-    asked = (Question(each, workspace, None, caller.who, requests.ListQueues()) for each in partitions)
-    queues: dict[str, dict[str, Any]] = {}
-    for reply in await asyncio.gather(*map(context.delivery.ask_or_none, asked)):
-        queues |= msgspec.json.decode(reply.body) if reply else {}
+    queues = await of_all_queues(context, workspace, requests.ListQueues())
     unanswered: dict[str, Any] = {"queue": None, "history": []}
     items = [
         {"client_id": each.client_id, "name": each.name, "status": each.status} | queues.get(each.client_id, unanswered)

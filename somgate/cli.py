@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from schemas import PackError
-from somgate.commands import audit, check, explain, manage, publish, queue, recovery, roles, tail, up
+from somgate.commands import audit, check, explain, importing, manage, publish, queue, recovery, roles, tail, up, upkeep
 from somgate.commands.doctor.command import doctor
 from somgate.display import printable
 from somgate.processes import StartError
@@ -29,6 +29,8 @@ app.command()(doctor)
 app.add_typer(manage.workspace, name="workspace")
 app.add_typer(manage.connection, name="connection")
 app.add_typer(queue.queue, name="queue")
+app.add_typer(upkeep.story, name="story")
+app.command("import")(importing.import_stories)
 
 
 def _print_version(wanted: bool) -> None:

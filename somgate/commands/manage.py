@@ -1,4 +1,4 @@
-"""`somgate workspace …` and `somgate connection …`. They write to Kafka, and need no ingress."""
+"""`somgate workspace …` and `somgate connection …`. These write to Kafka, and need no ingress."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -135,6 +135,13 @@ def create_connection(
     audience: Annotated[str | None, typer.Option(help="With --issuer: the token's aud, or else its client_id.")] = None,
     subject: Annotated[str | None, typer.Option(help="With --issuer: the token's sub.")] = None,
     jwks_uri: Annotated[str | None, typer.Option(help="With --issuer: its keys' URL, in place of discovery.")] = None,
+    client_id: Annotated[str | None, typer.Option(help="Keep the id that it has on another bus.")] = None,
+    client_secret_file: Annotated[
+        typer.FileText | None,
+        typer.Option(
+            encoding="utf-8-sig", errors="replace", help="Keep its secret too, from this file. - is standard input."
+        ),
+    ] = None,
     data_dir: DataDir = None,
     kafka: KafkaOption = None,
     as_json: AsJson = False,
@@ -149,12 +156,13 @@ def create_connection(
         fail("A producer needs at least one --system-id. Use '*' for any.")
     values = _given(name=name, role=role, system_ids=system_ids, message_types=message_types)
     values |= _given(principal=principal or None, jwks_uri=jwks_uri, read_snapshots=read_snapshots)
+    values |= _given(client_id=client_id, client_secret=client_secret_file and client_secret_file.read(4096).strip())
     values |= {} if start is None else {"start": starting_place(start, "--start")}
     with _changes(data_dir, kafka) as changes:
         created, secret = changes.create_connection(
             workspace, **values, **_limits(daily_quota, rate_limit, max_receives)
         )
-    show(created.public() | _given(client_secret=secret), as_json)
+    show(created.public() | _given(client_secret=None if client_secret_file else secret), as_json)
 
 
 @connection.command("update")

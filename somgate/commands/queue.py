@@ -2,16 +2,15 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from somgate.commands.bus_access import AdminToken, ClientId, Secret, Url, Workspace, bus_client
 from somgate.commands.entries import show, show_all
-from somgate.commands.target import AsJson, DataDir, fail, instant, local_bus, open_client
+from somgate.commands.target import AsJson, DataDir, fail, instant, local_bus
 from somgate.display import printable
 
 if TYPE_CHECKING:
@@ -19,11 +18,6 @@ if TYPE_CHECKING:
 
 queue = typer.Typer(help="Look at a consumer's queue, and mend it.", no_args_is_help=True)
 
-Url = Annotated[str | None, typer.Option(envvar="SOMGATE_URL", help="The ingress's base URL.")]
-ClientId = Annotated[str | None, typer.Option(envvar="SOMGATE_CLIENT_ID", help="The connection to act as.")]
-Secret = Annotated[str | None, typer.Option(envvar="SOMGATE_CLIENT_SECRET")]
-AdminToken = Annotated[str | None, typer.Option(envvar="SOMGATE_ADMIN_TOKEN", help="Instead of a connection.")]
-Workspace = Annotated[str | None, typer.Option(help="By default the connection's, or the local bus's.")]
 Consumer = Annotated[
     str | None, typer.Option(metavar="ID", help="Whose queue. By default the caller's own, or the demo consumer's.")
 ]
@@ -31,31 +25,6 @@ Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID...]", help="As `qu
 All = Annotated[bool, typer.Option("--all", help="Every dead letter of the queue.")]
 
 _COLUMNS = ["waiting", "in_flight", "dead", "expired", "oldest_waiting_at", "last_pull_at"]
-
-
-@contextmanager
-def _client(
-    url: str | None,
-    client_id: str | None,
-    secret: str | None,
-    admin_token: str | None,
-    workspace: str | None,
-    data_dir: Path | None,
-) -> Iterator["BusClient"]:
-    """As the connection that is given, or else as the admin. The local bus's admin means the demo consumer's queue."""
-    if bool(client_id) != bool(secret):
-        fail("--client-id and --client-secret go together.")
-    queue_id = client_id
-    if data_dir or not url:
-        bus = local_bus(data_dir, "give --url with --client-id and --client-secret, or with --admin-token")
-        url = str(bus["url"])
-        if not client_id:
-            admin_token, workspace = bus["admin_token"], workspace or bus["workspace"]
-            queue_id = bus.get("consumer_id") if workspace == bus["workspace"] else None
-    if not (client_id or (admin_token and workspace)):
-        fail("--url needs --client-id and --client-secret, or --admin-token and --workspace.")
-    with open_client(url, queue_id, secret, token=None if secret else admin_token, workspace=workspace) as client:
-        yield client
 
 
 def _named(client: "BusClient", consumer: str | None) -> str:
@@ -76,7 +45,7 @@ def status(
     """Show how many messages wait, are out and are dead. An admin or an auditor sees all of a workspace's queues."""
     from somgate.client import RefusedError
 
-    with _client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
+    with bus_client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
         if not consumer:
             try:
                 _show_queues(client.request("GET", "consumers")["items"], as_json)
@@ -117,7 +86,7 @@ def pull(
         bus = local_bus(data_dir, "give --url, --client-id and --client-secret")
         client_id = bus.get("consumer_id") or fail("This bus has no demo consumer. Start `somgate up` again.")
         client_secret = bus["consumer_secret"]
-    with _client(url, client_id, client_secret, None, None, data_dir) as client, suppress(KeyboardInterrupt):
+    with bus_client(url, client_id, client_secret, None, None, data_dir) as client, suppress(KeyboardInterrupt):
         while True:
             messages = client.pull(max_messages=most, wait=20 if follow else wait, visibility=60 if ack else 0)
             for message in messages:
@@ -143,7 +112,7 @@ def dead_letters(
     as_json: AsJson = False,
 ) -> None:
     """List the messages that were received too often without an ack."""
-    with _client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
+    with bus_client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
         letter = None
         for letter in islice(client.dead_letters(consumer=_named(client, consumer)), limit):
             print(("" if as_json else f"{printable(letter.id)}  ") + message_line(letter, as_json))
@@ -167,7 +136,7 @@ def _add_dead_letter_command(verb: str, done: str, summary: str) -> None:
     ) -> None:
         if bool(ids) == every:
             fail("Give either the ids of dead letters, or --all.")
-        with _client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
+        with bus_client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
             outcome: Outcome = getattr(client, verb)(None if every else ids, consumer=_named(client, consumer))
         failed = [{"id": each.id, "rule": each.rule, "message": each.message} for each in outcome.failed]
         lines = [f"{len(outcome.ok):,} {done}.", *("{id}  {rule}: {message}".format(**each) for each in failed)]
@@ -193,7 +162,7 @@ def seek(
 ) -> None:
     """Start a queue afresh from another place. What it held, dead letters included, is dropped."""
     place = starting_place(to, "seek")
-    with _client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
+    with bus_client(url, client_id, client_secret, admin_token, workspace, data_dir) as client:
         show(_plain(client.seek(place, consumer=_named(client, consumer))), as_json)
 
 

@@ -1,6 +1,8 @@
 """One partition's queues, jobs and unanswered requests. Everything here runs within the open transaction."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from streams.clock import now_ms
 from streams.delivery import queue_store, requests, snapshot_answers
@@ -108,7 +110,11 @@ class OwnedPartition:
     def _answer(self, request: Request) -> Steps[bytes | None]:
         ask, services = request.ask, self._services
         if isinstance(ask, requests.ListQueues):
-            return (yield from self._list_queues(request))
+            return (yield from self._of_each_queue(request, QueueAnswers.overview))
+        if isinstance(ask, requests.ReadMessageStates):
+            if not 0 <= ask.partition < services.bus.layout.partitions or ask.offset < 0:
+                raise refusal("request.invalid", "That is no place on the accepted topic.")
+            return (yield from self._of_each_queue(request, partial(QueueAnswers.message_state, ask=ask)))
         if isinstance(ask, requests.ReadSnapshot):
             return (yield from snapshot_answers.read(services, request, ask))
         if isinstance(ask, requests.KeepImported):
@@ -125,12 +131,11 @@ class OwnedPartition:
             if isinstance(ask, requests.Seek):
                 self._remove_earlier_epochs(served)
 
-    def _list_queues(self, request: Request) -> Steps[bytes]:
+    def _of_each_queue(self, request: Request, answer: Callable[[QueueAnswers], Steps[object]]) -> Steps[bytes]:
         found = {}
         for client_id, served in list(self.queues.items()):
             if served.owned.connection.workspace == request.workspace and client_id in self.queues:
-                status = yield from QueueAnswers(self._services, served, request).status()
-                found[client_id] = {"queue": status, "history": list(served.history)}
+                found[client_id] = yield from answer(QueueAnswers(self._services, served, request))
         return encode(found)
 
     def close(self) -> None:

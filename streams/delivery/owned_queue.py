@@ -10,7 +10,7 @@ from streams.delivery.erased import is_removed, without_content
 from streams.delivery.queue import entries
 from streams.delivery.queue.entries import Item, QueueState
 from streams.delivery.queue.log import Head
-from streams.delivery.queue.machine import Queue
+from streams.delivery.queue.machine import MessageState, Queue
 from streams.delivery.queue_store import EpochEntries
 from streams.delivery.services import Services
 from streams.delivery.workspace_log import WorkspaceLog
@@ -51,7 +51,11 @@ class OwnedQueue:
         count = len(self.log.ends)
         positions = [*offsets, *[0] * count][:count]
         before = list(positions) if start == SNAPSHOTS else None
-        self._load(QueueState(1, epoch, self._services.accepted_id, positions, before, grants=self._grants()))
+        self._load(
+            QueueState(
+                1, epoch, self._services.accepted_id, positions, before, grants=self._grants(), began=list(positions)
+            )
+        )
 
     def _load(self, state: QueueState) -> None:
         connection = self.connection
@@ -123,6 +127,12 @@ class OwnedQueue:
         done = queue.expire(starts)
         self.save(now)
         return done
+
+    def state_of(self, partition: int, offset: int) -> MessageState:
+        """Once it is prepared."""
+        if (head := next(self.log.heads(partition, offset, offset + 1), None)) is None:
+            return "gone"
+        return "erased" if self._is_removed(head) else self.queue.state_of(head)
 
     def render(self, item: Item, receives: int, lease: int, *, dead: bool = False) -> bytes | None:
         if (record := self.log.record(item)) is None:

@@ -117,6 +117,15 @@ class QueueAnswers:
         self._owned.save(now_ms())
         return rendering.status(self._owned.queue.status())
 
+    def overview(self) -> Steps[dict[str, Any]]:
+        return {"queue": (yield from self.status()), "history": list(self._served.history)}
+
+    def message_state(self, ask: requests.ReadMessageStates) -> Steps[str]:
+        ends = self._owned.log.ends
+        yield from until(lambda: ask.offset < ends[ask.partition], PATIENCE)
+        yield from self._readable()
+        return self._owned.state_of(ask.partition, ask.offset)
+
     def _dead_letters(self, ask: requests.ListDeadLetters) -> Steps[bytes]:
         if (start := _place_in(ask.cursor or "0:0")) is None:
             raise refusal("request.invalid", f"The cursor {quote(ask.cursor)} is not the `next` of a page.")

@@ -70,6 +70,13 @@ class ListQueues(Ask):
     """Those of the workspace that this partition has."""
 
 
+class ReadMessageStates(Ask):
+    """Where one accepted record stands in each of those queues."""
+
+    partition: int
+    offset: int
+
+
 class ReadSnapshot(Ask):
     story_id: str
 
@@ -87,7 +94,7 @@ class KeepImported(Ask):
 
 OfQueue = Pull | Abandon | Ack | Reschedule | ReadStatus | ListDeadLetters | SettleDeadLetters | Seek
 OfSnapshots = ReadSnapshot | ListSnapshots | KeepImported
-OfWorkspace = ListQueues | OfSnapshots
+OfWorkspace = ListQueues | ReadMessageStates | OfSnapshots
 
 
 class Request(msgspec.Struct, array_like=True):

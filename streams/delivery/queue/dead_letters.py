@@ -15,7 +15,7 @@ from streams.delivery.queue.entries import (
     QueueState,
     key_of,
 )
-from streams.delivery.queue.log import STEP
+from streams.delivery.queue.log import STEP, Head
 
 
 class DeadLetters:
@@ -48,6 +48,9 @@ class DeadLetters:
 
     def remember_superseded(self, item: Item) -> None:
         self._put(key_of(SUPERSEDED, item.head), item)
+
+    def was_superseded(self, head: Head) -> bool:
+        return self._table.get(key_of(SUPERSEDED, head)) is not None
 
     def take_superseded(self, partition: int, offset: int) -> Item | None:
         if (stored := self._table.get(key := SUPERSEDED + PLACE.pack(partition, offset))) is None:

@@ -40,6 +40,7 @@ class QueueState(msgspec.Struct, array_like=True):
     expired: int = 0
     last_pull_at: int | None = None
     grants: bytes = b""  # the filter under which held messages were counted
+    began: list[int] = []  # the positions at the start of this epoch
 
 
 class Item(msgspec.Struct, array_like=True, gc=False):

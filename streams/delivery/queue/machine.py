@@ -5,7 +5,7 @@ Times are milliseconds since the epoch.
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from streams.delivery.queue.backlog import Backlog
 from streams.delivery.queue.dead_letters import DeadLetters
@@ -18,6 +18,23 @@ MAX_OPEN = 50_000  # messages that are out, delayed or next in turn. A queue hol
 MAX_ANSWER_BYTES = 4_000_000
 
 Render = Callable[[Item, int, int], bytes | None]  # from an item, its receive count and its lease. None: it is gone.
+
+
+MessageState = Literal[
+    "waiting",
+    "held",  # behind an earlier message of its story
+    "in_flight",
+    "delayed",
+    "dead",
+    "superseded",
+    "filtered",
+    "before_start",
+    "skipped",  # it lies before where the last seek went
+    "starting",  # the queue is still going through the latest snapshots, and may or may not come to it
+    "settled",  # acked, discarded, or not wanted by the filter of the time
+    "erased",
+    "gone",  # by retention
+]
 
 
 class Ref(NamedTuple):
@@ -303,6 +320,22 @@ class Queue:
         state = self.state
         expired = state.expired + self._expired
         return Status(waiting, in_flight, state.dead, expired, min(times, default=None), state.last_pull_at)
+
+    def state_of(self, head: Head) -> MessageState:
+        state, group = self.state, self._groups.all.get(head.group)
+        if group and (item := group.item_at(head.offset)):
+            return "in_flight" if item.lease else "delayed" if item.until else "held" if group.due else "waiting"
+        if self.dead_letters.get(head.partition, head.offset):
+            return "dead"
+        if self.dead_letters.was_superseded(head):
+            return "superseded"
+        if not self._wants(head):
+            return "filtered"
+        if head.offset >= state.positions[head.partition] or (group and group.held and head.offset >= group.held.first):
+            return "held" if group and group.due else "waiting"
+        if state.began and head.offset < state.began[head.partition]:
+            return "starting" if state.snapshots_before else "skipped" if state.epoch else "before_start"
+        return "settled"
 
     @property
     def must_save(self) -> bool:

@@ -179,6 +179,10 @@ class History:
         model, status = self.model, self.queue.status()
         expected = [model.in_state(*states) for states in (("waiting", "delayed"), ("out",), ("dead",), ("expired",))]
         assert list(status[:4]) == [len(each) for each in expected]
+        for each in model.in_state(*OPEN, "dead"):
+            allowed = {"out": ["in_flight"], "waiting": ["waiting", "held"]}.get(each.state, [each.state])
+            assert self.queue.state_of(each.head) in allowed
+        assert {self.queue.state_of(each.head) for each in model.in_state("acked", "discarded")} <= {"settled"}
         assert (status.oldest_waiting_at is None) == (not expected[0])
         assert [item.head for item in self.queue.dead_letters.starting_at()] == sorted(
             (each.head for each in expected[2]), key=lambda head: (head.partition, head.offset)
