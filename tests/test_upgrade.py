@@ -133,4 +133,5 @@ def test_in_a_folder_of_the_last_release_a_telling_for_a_killed_story_gets_the_n
             assert rules(client.publish(message).json()) == ["story.killed"]
         response = client.publish(live.event("telling.started"))
         assert (response.status_code, rules(response.json())) == (202, [])
-    assert not any("Rebuilding" in each.read_text() for each in tmp_path.rglob("*.log") if "rocksdb" not in each.parts)
+    logged = "".join(each.read_text() for each in folder.rglob("worker*.log"))
+    assert (logged.count("Indexing a table"), logged.count("Rebuilding")) == (1, 0)
