@@ -35,6 +35,7 @@ _ACCEPTED_HEADERS = (
     {
         "story_id": f"The story that the bus decided it belongs to, if any. {_BOUNDED}",
         "tolerated": "The verdict's notes, as a JSON array.",
+        "story_reset_at": "When an admin last reset that story, if ever. A new value begins a new story.",
         "restored_at": _RESTORED_AT,
         **TRACE_HEADERS,
     },
