@@ -7,6 +7,7 @@ from typing import IO, Any
 from somgate.client import BusClient
 from somgate.client.session import segment
 from somgate.commands.target import fail
+from somgate.display import printable
 
 _PAGE = 500
 
@@ -44,7 +45,10 @@ class AuditClient:
 
     def download(self, route: str, query: dict[str, str], output: IO[bytes]) -> None:
         headers = self._client.download(f"{self._scope}/{route}", output.write, query)
-        self._check(headers["Somgate-Index-Complete"] == "true")
+        if reason := headers.get("Somgate-Incomplete"):
+            print(f"somgate: this export is not complete. {printable(reason)}", file=sys.stderr)
+        else:
+            self._check(headers["Somgate-Index-Complete"] == "true")
 
     def _check(self, complete: bool) -> None:
         if not complete and not self._warned:

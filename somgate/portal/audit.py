@@ -4,7 +4,7 @@ import msgspec
 from aiohttp import web
 
 from ingress.queries import query_of
-from somgate.portal import export
+from somgate.portal import export, export_gaps
 from somgate.portal.calls import BUS, INDEX, PRIVATE, TENANT, answer, readable_workspace, with_names
 from somgate.portal.index import refusals, stories
 from somgate.portal.index.items import Refusal
@@ -13,7 +13,6 @@ from somgate.portal.shapes import ExportQuery, RefusalFilter, RefusalQuery
 from streams.clock import now_ms
 from streams.gateway.verdict import RefusalError
 
-COMPLETE_HEADER = "Somgate-Index-Complete"
 _EXPORT_PAGE = 200  # small, because writing one holds up the event loop
 _FORMATS = {
     "jsonl": ("application/x-ndjson", b"", export.as_json_lines),
@@ -43,11 +42,11 @@ async def export_refusals(request: web.Request) -> web.StreamResponse:
     workspace, asked = await readable_workspace(request), msgspec.structs.asdict(query_of(request, ExportQuery))
     content_type, head, write = _FORMATS[extension := asked.pop("format")]
     query = RefusalQuery(**asked, limit=_EXPORT_PAGE)
-    page = await _page(request, workspace, query)
+    page = await export_gaps.once_indexed(lambda: _page(request, workspace, query))
     headers = {
         "Content-Type": content_type,
         "Content-Disposition": f'attachment; filename="refusals.{extension}"',
-        COMPLETE_HEADER: str(page.complete).lower(),
+        **await export_gaps.headers(request, workspace, query.since, query.story_id, page.complete),
     }
     response = web.StreamResponse(headers=PRIVATE | headers)
     await response.prepare(request)

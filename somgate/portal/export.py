@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import re
+import unicodedata
 from collections.abc import Iterable
 
 import msgspec
@@ -13,6 +15,12 @@ _OF_VERDICT = ("rule", "source", "path", "message")
 _OF_ATTEMPT = ("producer", "producer_name", "system_id", "story_id", "message_type", "message_id", "correlation_id")
 COLUMNS = ("id", "received_at", "status", *_OF_VERDICT, "rules", *_OF_ATTEMPT, "via", "intake", "attempts")
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets take the full-width forms too
+_OUR_NUMBERS = ("status", "attempts")
+# Controls, line ends, and what reorders the text after it. Spaces, joiners and direction marks are part of the text.
+_ACTING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MONTHS = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|oct(ober)?|(sept?|nov|dec)(ember)?"
+_FIGURES = re.compile(rf"(?=\D*\d)([\d\s.,:/%()$€£¥+-]|(?<=\d)[et](?=[\d+-])|[ap]m|{_MONTHS})++|true|false", re.I)
+_UUID = re.compile(r"\w{8}(-\w{4}){3}-\w{12}")
 CSV_HEAD = ("\ufeff" + ",".join(COLUMNS) + "\r\n").encode()  # without the mark, Excel guesses the encoding
 
 
@@ -27,12 +35,13 @@ def as_csv(refusals: Iterable[Refusal]) -> bytes:
     for refusal in refusals:
         values = msgspec.structs.asdict(refusal) | msgspec.structs.asdict(refusal.violations[0])
         values["rules"] = " ".join(dict.fromkeys(found.rule for found in refusal.violations))
-        rows.writerow(cell("" if values[name] is None else str(values[name])) for name in COLUMNS)
+        rows.writerow(values[name] if name in _OUR_NUMBERS else cell(values[name] or "") for name in COLUMNS)
     return text.getvalue().encode()
 
 
 def cell(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
-    if not text.isprintable():
-        text = "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    """Text that a spreadsheet will neither run as a formula, nor turn into a number, a date or a time."""
+    text = _ACTING.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    first = next((char for char in text if unicodedata.category(char) not in ("Zs", "Cf")), "")
+    converted = _FIGURES.fullmatch(text) and not _UUID.fullmatch(text)
+    return f"'{text}" if converted or first in _FORMULA_STARTS else text

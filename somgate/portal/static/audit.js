@@ -1,6 +1,7 @@
 import { address, all, get, query, request, session, tenant } from "./api.js";
 import { chart } from "./chart.js";
-import { badge, button, empty, failure, field, fill, h, head, loading, save, select, time, toast } from "./dom.js";
+import { badge, button, empty, failure, field, fill, h, head, loading, select, time, toast } from "./dom.js";
+import { evidenceButton, saveExport } from "./evidence.js";
 import { feedTable, repeat } from "./feed.js";
 import { ruleLink, sender, showRecord, storyLink } from "./record.js";
 
@@ -158,7 +159,7 @@ export function auditView({ bus, ...initial }, signal) {
   async function download(format) {
     try {
       const response = await request("GET", `${scope}/refusals/export?${query({ ...filtersOf(state), format })}`);
-      save(await response.blob(), `refusals.${format}`);
+      await saveExport(response, `refusals.${format}`);
     } catch (error) {
       toast(`The export failed. ${error.message}`);
     }
@@ -170,6 +171,7 @@ export function auditView({ bus, ...initial }, signal) {
     ? "Refusals of callers who could not be identified. These are samples."
     : "What the bus refused, and why.";
   const exports = [button("Export CSV", () => download("csv")), button("Export JSON Lines", () => download("jsonl"))];
+  if (!bus) exports.push(evidenceButton(() => filtersOf(state)));
   return [head("Audit", about, live, exports), tabs("audit", bus), filters, graph, rows];
 }
 

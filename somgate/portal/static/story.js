@@ -1,6 +1,7 @@
 // One story: its state from the worker, and what aired and its timeline from the index.
 import { address, call, get, session, tenant } from "./api.js";
 import { ask, badge, button, empty, facts, failure, field, fill, h, loading, notice, select, toast } from "./dom.js";
+import { evidenceButton } from "./evidence.js";
 import { feed, repeat } from "./feed.js";
 import { onAirPanel } from "./on-air.js";
 import { storyName } from "./record.js";
@@ -161,6 +162,7 @@ export function storyView({ id = "", order = "newest" }, signal) {
   const onchange = (event) => (location.hash = address("story", { id, order: event.target.value }));
   const tools = [
     h("a.button", { href: address("audit", { story_id: id, range: "all" }) }, "Its refusals"),
+    evidenceButton(() => ({ story_id: id })),
     select(
       { "aria-label": "Order", onchange },
       [

@@ -1,0 +1,74 @@
+"""Why an export of refusals may lack some. It waits for an index that is behind, and says what it could not mend."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import TypeVar
+
+from aiohttp import web
+
+from ingress.context import CONTEXT
+from somgate.evidence import retention
+from somgate.portal.paging import Page
+from somgate.portal.threads import Threads
+from streams import topics
+from streams.clock import iso, ms_in
+from streams.gateway.keys import bounded
+from streams.gateway.verdict import RefusalError
+from streams.kafka import KafkaException
+from streams.registry.view import Registry
+from streams.topic_specs import Topics
+
+COMPLETE_HEADER = "Somgate-Index-Complete"
+REASON_HEADER = "Somgate-Incomplete"
+WAIT_SECONDS = 5
+_BEHIND = "The index is catching up with the topics, so refusals may be missing. Export again in a while."
+
+EXPORT_CHECKS = web.AppKey("export_checks", Threads)
+T = TypeVar("T")
+
+
+async def once_indexed(first_page: Callable[[], Awaitable[Page[T]]]) -> Page[T]:
+    """The page as it is when the index has caught up, or after WAIT_SECONDS. Raises RefusalError."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            if (page := await first_page()).complete:
+                return page
+        except RefusalError as error:
+            if error.refused.status_code != 503:
+                raise
+        await asyncio.sleep(0.5)
+    return await first_page()
+
+
+async def headers(
+    request: web.Request, workspace: str, since: datetime | None, story_id: str | None, indexed: bool
+) -> dict[str, str]:
+    registry = request.app[CONTEXT].registry
+    start = round(since.timestamp() * 1000) if since else 0
+    reasons = [] if indexed else [_BEHIND]
+    removals = registry.removals(workspace)
+    if removals.reset_at > removals.predecessor_ended_at and removals.reset_at >= start:
+        reasons.append(f"The workspace was reset, which removed its refusals up to {iso(removals.reset_at)}.")
+    stories = removals.stories if story_id is None else [bounded(story_id.encode()).decode()]
+    if (erased_at := max(map(removals.erased_at, stories), default=0)) >= max(start, 1):
+        reasons.append(f"An erasure has removed a story's content up to {iso(erased_at)}.")
+    if entry := registry.workspaces.get(workspace):
+        start = max(start, ms_in(entry.created_at), removals.reset_at)
+    reasons += await request.app[EXPORT_CHECKS].run(lambda: _removed_by_kafka(registry, start))
+    return {COMPLETE_HEADER: "false", REASON_HEADER: " ".join(reasons)} if reasons else {COMPLETE_HEADER: "true"}
+
+
+def _removed_by_kafka(registry: Registry, since: int) -> list[str]:
+    name = Topics.of(registry.settings).refused
+    try:
+        with registry.admin.asking() as client:
+            found = topics.find(client, [name], retention.PATIENCE).get(name)
+        if found is None:
+            return ["The refused topic has been deleted."]
+        up_to = retention.removed_up_to(registry.admin, name, range(found.partitions), since)
+    except KafkaException as error:
+        return [f"Kafka did not say whether it still holds every refusal ({error.args[0].name()})."]
+    return [f"Kafka has removed records of the refused topic, which may be as late as {iso(up_to)}."] if up_to else []
