@@ -1,3 +1,4 @@
+import { actionRow } from "./actions.js";
 import { address, all, get, query, request, session, tenant } from "./api.js";
 import { chart } from "./chart.js";
 import { badge, button, empty, failure, field, fill, h, head, loading, select, time, toast } from "./dom.js";
@@ -14,23 +15,6 @@ const RANGES = [
   ["custom", "Between…"],
 ];
 const SOURCES = [["", "Any"], ...["schema", "conformance", "sequence", "policy"].map((name) => [name, name])];
-const ACTIONS = {
-  "story.handoff": "Handed off a story",
-  "story.reset": "Reset a story",
-  "queue.redrive": "Redrove dead letters",
-  "queue.discard": "Discarded dead letters",
-  "queue.seek": "Moved a queue",
-  "queue.expired": "Messages expired unacked",
-  "topic.incomplete": "A topic missed records",
-  "connection.create": "Created a connection",
-  "connection.update": "Changed grants",
-  "connection.rotate": "Rotated a secret",
-  "connection.suspend": "Suspended",
-  "connection.resume": "Resumed",
-  "connection.delete": "Deleted a connection",
-  "workspace.create": "Created the workspace",
-  "workspace.update": "Changed the policy",
-};
 
 function tabs(view, bus) {
   const tab = (label, name, scope) =>
@@ -173,35 +157,6 @@ export function auditView({ bus, ...initial }, signal) {
   const exports = [button("Export CSV", () => download("csv")), button("Export JSON Lines", () => download("jsonl"))];
   if (!bus) exports.push(evidenceButton(() => filtersOf(state)));
   return [head("Audit", about, live, exports), tabs("audit", bus), filters, graph, rows];
-}
-
-function detail([name, value]) {
-  const text = (each) =>
-    Array.isArray(each)
-      ? each.join(", ") || "none"
-      : typeof each === "string"
-        ? each
-        : each == null
-          ? "none"
-          : JSON.stringify(each);
-  const shown = value?.to === undefined ? text(value) : [h("del", text(value.from)), " → ", h("ins", text(value.to))];
-  return h("li", h("span.label", name), h("span", shown));
-}
-
-function actionRow({ when, who, action, target, target_name, details }) {
-  const unsaid = ["client_id", "workspace", "created_at", "rotated_at", "intake"];
-  const said = Object.entries(details).filter(([name, value]) => value != null && !unsaid.includes(name));
-  return h(
-    "tr",
-    h("td", time(when)),
-    h("td", who),
-    h("td", h("strong", { title: action }, ACTIONS[action] ?? action)),
-    h(
-      "td",
-      h("span.clip", { title: target }, action.startsWith("story.") ? storyLink(target) : (target_name ?? target)),
-    ),
-    h("td.main", said.length > 0 && h("ul.changes", said.map(detail))),
-  );
 }
 
 export function actionsView({ bus }, signal) {

@@ -1,4 +1,5 @@
 // The rows of a story's timeline.
+import { effectOf } from "./actions.js";
 import { get, tenant } from "./api.js";
 import { badge, button, count, fill, h, time } from "./dom.js";
 import { findingList, sender, showRecord } from "./record.js";
@@ -8,6 +9,12 @@ import { MARKS, summaryOf } from "./summary.js";
 const ALWAYS_CHANGE = ["/payload/sequence_number", "/payload/updated_at"];
 const CHANGES_SHOWN = 6;
 const FINDINGS_SHOWN = 3;
+const ACTIONS = {
+  "story.handoff": ["Handed off", "info"],
+  "story.reset": ["Reset", "warn"],
+  "story.erase": ["Erased", "bad"],
+  "story.import": ["Imported", "info"],
+};
 
 function changeRow({ label, path, before, after }) {
   return h(
@@ -58,14 +65,10 @@ function changesOf(id) {
   return node;
 }
 
-function action({ action: name, when, who, details }) {
-  const reset = name === "story.reset";
-  const { story_type, sequence_number } = details.forgotten ?? {};
-  const what = reset
-    ? h("p.summary", `The bus forgot its state, which was ${story_type} at snapshot ${sequence_number}.`)
-    : h("ul.changes", changeRow({ label: "owner", before: details.owner.from, after: details.owner.to }));
-  const title = h("header", h("strong", reset ? "Reset" : "Handed off"), h("span.muted", "by ", h("bdi", who)));
-  return h(`li.${reset ? "warn" : "info"}`, time(when), h("article", title, what));
+function action(item) {
+  const [label, tone] = ACTIONS[item.action] ?? [item.action, "info"];
+  const title = h("header", h("strong", label), h("span.muted", "by ", h("bdi", item.who)));
+  return h(`li.${tone}`, time(item.when), h("article", title, effectOf(item)));
 }
 
 function acks(given) {

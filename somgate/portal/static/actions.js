@@ -1,0 +1,68 @@
+// Admins' actions in words, for the audit and for a story's timeline.
+import { count, h, time } from "./dom.js";
+import { storyLink } from "./record.js";
+
+const TITLES = {
+  "story.handoff": "Handed off a story",
+  "story.reset": "Reset a story",
+  "story.erase": "Erased a story",
+  "story.import": "Imported a story",
+  "queue.redrive": "Redrove dead letters",
+  "queue.discard": "Discarded dead letters",
+  "queue.seek": "Moved a queue",
+  "queue.expired": "Messages expired unacked",
+  "topic.incomplete": "A topic missed records",
+  "connection.create": "Created a connection",
+  "connection.update": "Changed grants",
+  "connection.rotate": "Rotated a secret",
+  "connection.suspend": "Suspended",
+  "connection.resume": "Resumed",
+  "connection.challenge": "Made a challenge",
+  "connection.verify": "Verified an identity",
+  "connection.delete": "Deleted a connection",
+  "workspace.create": "Created the workspace",
+  "workspace.update": "Changed the policy",
+  "workspace.reset": "Reset the workspace",
+  "workspace.close": "Began to delete a workspace",
+  "workspace.delete": "Deleted a workspace",
+};
+const SENTENCES = {
+  "story.reset": ({ forgotten: was }) =>
+    `The bus forgot its state, which was ${was.story_type} at snapshot ${was.sequence_number}.`,
+  "story.erase": ({ up_to, reason }) => ["Its content up to ", time(up_to), " is gone. Reason: ", h("bdi", reason)],
+  "story.import": ({ story_type }) => `Its state, ${story_type}, came from another bus. Nothing was delivered.`,
+  "workspace.reset": ({ up_to }) => ["Its stories and messages up to ", time(up_to), " are gone."],
+  "workspace.close": ({ connections }) => `${count(connections, "connection")} ended.`,
+  "workspace.delete": () => "A new workspace of this name sees nothing of it.",
+};
+const UNSAID = ["client_id", "workspace", "created_at", "rotated_at", "intake"];
+
+function text(value) {
+  if (Array.isArray(value)) return value.join(", ") || "none";
+  if (value == null) return "none";
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+function detail([name, value]) {
+  const shown = value?.to === undefined ? text(value) : [h("del", text(value.from)), " → ", h("ins", text(value.to))];
+  return h("li", h("span.label", name), h("span", shown));
+}
+
+export function effectOf({ action, details }) {
+  if (SENTENCES[action]) return h("p.summary", SENTENCES[action](details));
+  const said = Object.entries(details).filter(([name, value]) => value != null && !UNSAID.includes(name));
+  return said.length > 0 && h("ul.changes", said.map(detail));
+}
+
+export function actionRow(item) {
+  const { when, who, action, target, target_name } = item;
+  const named = action.startsWith("story.") ? storyLink(target) : (target_name ?? target);
+  return h(
+    "tr",
+    h("td", time(when)),
+    h("td", who),
+    h("td", h("strong", { title: action }, TITLES[action] ?? action)),
+    h("td", h("span.clip", { title: target }, named)),
+    h("td.main", effectOf(item)),
+  );
+}
