@@ -13,7 +13,7 @@ from somgate.evidence import retention
 from somgate.portal.paging import Page
 from somgate.portal.threads import Threads
 from streams import topics
-from streams.clock import iso, ms_in
+from streams.clock import iso
 from streams.gateway.keys import bounded
 from streams.gateway.verdict import RefusalError
 from streams.kafka import KafkaException
@@ -56,7 +56,7 @@ async def headers(
     if (erased_at := max(map(removals.erased_at, stories), default=0)) >= max(start, 1):
         reasons.append(f"An erasure has removed a story's content up to {iso(erased_at)}.")
     if entry := registry.workspaces.get(workspace):
-        start = max(start, ms_in(entry.created_at), removals.reset_at)
+        start = max(start, entry.created_at, removals.reset_at)
     reasons += await request.app[EXPORT_CHECKS].run(lambda: _removed_by_kafka(registry, start))
     return {COMPLETE_HEADER: "false", REASON_HEADER: " ".join(reasons)} if reasons else {COMPLETE_HEADER: "true"}
 

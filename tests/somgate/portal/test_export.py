@@ -20,7 +20,7 @@ def test_only_characters_that_do_not_print_are_spelt_out(text, written):
     [
         "Grève\xa0: 10\u202f000",
         "東京\u3000速報",
-        "می\u200cخواهم \u200f!",
+        "می\u200cشود \u200f!",
         "👩\u200d🚒 🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f \U0001fae9",
         "00000000-0000-4000-8000-00000000e000",
         "2026-03-14T09:30:00.000Z",
