@@ -1,7 +1,8 @@
 """Times the portal's queries on an index of a million records: `python -m bench.index_queries`.
 
 The records take the indexer's own path, from the bytes of a topic onwards. They span 30 days of
-one workspace. A fifth are refusals, and one story, with a stuck producer, has 5% of all records.
+one workspace. A fifth are refusals, and one story, with a stuck producer, has 5% of all records,
+most of them under one message id.
 """
 
 import random
@@ -18,7 +19,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from somgate.portal.index import database, on_air, refusals, stories
+from somgate.portal.index import attempts, database, on_air, refusals, stories
 from somgate.portal.index.entries import Entry, entry_of
 from somgate.portal.index.places import Topic, place_of
 from somgate.portal.index.writer import Writer
@@ -39,6 +40,8 @@ _RUNS = 7
 _WORDS = ("gale", "bridge", "council", "strike", "budget", "flood", "trial", "harbour", "derby", "rail", "school")
 _RULES = [entry.rule for entry in catalogue.entries() if entry.rule.status]
 _COMMON_RULE = "sequence_number.not_increasing"
+_STUCK_MESSAGE = "f" * 36
+_SYSTEM = samples.samples()["story.context"]["originating_system"]["system_id"]
 
 
 def _entries(count: int) -> Iterator[Entry]:
@@ -62,6 +65,8 @@ def _entries(count: int) -> Iterator[Entry]:
             continue
         kind = "story.context" if chance.random() < 0.6 else chance.choice(samples.MESSAGE_TYPES)
         message: Any = templates[kind] | {"message_id": f"{number:036}", "correlation_id": f"{story:036}"}
+        if not story and chance.random() < 0.8:
+            message["message_id"] = _STUCK_MESSAGE
         if "story_id" in (payload := message["payload"]):
             headline = " ".join(_WORDS[(story * step) % len(_WORDS)] for step in (1, 3, 5, 7)) + f" in ward {story}"
             message["payload"] = payload | {"story_id": story_id, "headline": headline, "sequence_number": number}
@@ -105,6 +110,9 @@ def _queries(count: int) -> dict[str, Callable[[sqlite3.Connection], Any]]:
         "busiest producer": {"producer": f"c{0:020}"},
         "producer with no match": {"producer": "nobody"},
         "busiest story": {"story_id": BUSY_STORY},
+        "busiest system": {"system_id": _SYSTEM},
+        "busiest producer, system with no match": {"producer": f"c{0:020}", "system_id": "nobody"},
+        "most repeated message": {"message_id": _STUCK_MESSAGE},
         "all filters with no match": {
             "story_id": BUSY_STORY,
             "source": "policy",
@@ -120,6 +128,8 @@ def _queries(count: int) -> dict[str, Callable[[sqlite3.Connection], Any]]:
         "stories, latest": lambda db: stories.search(db, WORKSPACE, StorySearch()),
         "stories, two words": lambda db: stories.search(db, WORKSPACE, StorySearch(q="Harbour gale")),
         "stories, no match": lambda db: stories.search(db, WORKSPACE, StorySearch(q="ward zeppelin")),
+        "trace, usual message": lambda db: attempts.trace(db, WORKSPACE, f"{count // 2:036}", Paged()),
+        "trace, most repeated message": lambda db: attempts.trace(db, WORKSPACE, _STUCK_MESSAGE, Paged()),
         "timeline, usual story": lambda db: stories.timeline(db, WORKSPACE, TimelineQuery(story_id=usual)),
         "timeline, busiest story": lambda db: stories.timeline(
             db, WORKSPACE, TimelineQuery(story_id=BUSY_STORY, order="newest")

@@ -8,6 +8,7 @@ import typer
 from schemas import PackError
 from somgate.commands import audit, check, explain, importing, manage, publish, queue, recovery, roles, tail, up, upkeep
 from somgate.commands.doctor.command import doctor
+from somgate.commands.trace import trace
 from somgate.display import printable
 from somgate.processes import StartError
 from streams.gateway.rules import rule_for
@@ -23,6 +24,7 @@ for command in (up.up, roles.ingress, roles.worker, check.check, publish.publish
     app.command()(command)
 app.command()(roles.delivery)
 app.command()(audit.audit)
+app.command()(trace)
 app.command()(recovery.restored)
 app.add_typer(recovery.registry, name="registry")
 app.command()(doctor)

@@ -28,6 +28,8 @@ def audit(
     source: Annotated[Literal["schema", "conformance", "sequence", "policy"] | None, typer.Option()] = None,
     producer: Annotated[str | None, typer.Option(help="Only this client id's.")] = None,
     story: Annotated[str | None, typer.Option(help="Only this story's.")] = None,
+    message_id: Annotated[str | None, typer.Option(help="Only attempts to send this message.")] = None,
+    system_id: Annotated[str | None, typer.Option(help="Only messages that claim this system.")] = None,
     since: Annotated[
         str | None, typer.Option(help="An instant (UTC unless it says), or an age: 90s, 15m, 2h, 7d.")
     ] = None,
@@ -59,6 +61,7 @@ def audit(
     from somgate.commands.audit_client import AuditClient
 
     given = {"rule": rule, "source": source, "producer": producer, "story_id": story}
+    given |= {"message_id": message_id, "system_id": system_id}
     times = {"since": since, "until": until}
     given |= {name: instant(text, f"--{name}") for name, text in times.items() if text is not None}
     filters = {name: value for name, value in given.items() if value is not None}
@@ -148,6 +151,8 @@ def _original(answer: dict[str, Any]) -> str:
 
 def _chart(answer: dict[str, Any]) -> str:
     lines = [f"{answer['total']:,} refused since {answer['start']}, with {answer['step_seconds']:,} s to a column"]
+    if answer.get("records", answer["total"]) != answer["total"]:
+        lines.append(f"Some are sampled, so the list and the exports have {answer['records']:,} rows.")
     peak = max((max(series["counts"]) for series in answer["series"]), default=1)
     width = max((len(series["rule"]) for series in answer["series"]), default=0)
     marks = _BARS if printable(_BARS) == _BARS else " .:-=+*#@"

@@ -5,7 +5,8 @@ from aiohttp import web
 
 from ingress.queries import query_of
 from somgate.portal import export, export_gaps
-from somgate.portal.calls import BUS, INDEX, PRIVATE, TENANT, answer, readable_workspace, with_names
+from somgate.portal.asking import ask
+from somgate.portal.calls import BUS, PRIVATE, TENANT, answer, readable_workspace, with_names
 from somgate.portal.index import refusals, stories
 from somgate.portal.index.items import Refusal
 from somgate.portal.paging import Page, Paged
@@ -33,7 +34,7 @@ async def list_refusals(request: web.Request) -> web.Response:
 @routes.get(f"{BUS}/refusals/chart", name="bus_chart")
 async def chart(request: web.Request) -> web.Response:
     workspace, wanted = await readable_workspace(request), query_of(request, RefusalFilter)
-    return answer(await request.app[INDEX].ask(lambda db: refusals.chart(db, workspace, wanted, now_ms())))
+    return answer(await ask(request, workspace, lambda db: refusals.chart(db, workspace, wanted, now_ms())))
 
 
 @routes.get(f"{TENANT}/refusals/export", name="export", allow_head=False)
@@ -68,11 +69,11 @@ async def export_refusals(request: web.Request) -> web.StreamResponse:
 @routes.get(f"{BUS}/actions", name="bus_actions")
 async def list_actions(request: web.Request) -> web.Response:
     workspace, query = await readable_workspace(request), query_of(request, Paged)
-    return answer(with_names(request, await request.app[INDEX].ask(lambda db: stories.actions(db, workspace, query))))
+    return answer(with_names(request, await ask(request, workspace, lambda db: stories.actions(db, workspace, query))))
 
 
 async def _page(request: web.Request, workspace: str, query: RefusalQuery) -> Page[Refusal]:
-    return with_names(request, await request.app[INDEX].ask(lambda db: refusals.listed(db, workspace, query)))
+    return with_names(request, await ask(request, workspace, lambda db: refusals.listed(db, workspace, query)))
 
 
 def _break_off(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:

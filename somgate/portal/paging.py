@@ -33,7 +33,7 @@ class Paged(Query, kw_only=True):
 class Page(msgspec.Struct, Generic[T]):
     items: list[T]
     next: Annotated[str | None, Meta(description="The cursor of the next page, if there is one.")]
-    complete: Annotated[bool, Meta(description="False while the index is catching up with the topics.")]
+    complete: Annotated[bool, Meta(description="False while the index is behind the topics, or may be.")]
 
 
 def position(cursor: str | None, first: Position) -> Position:

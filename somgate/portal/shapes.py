@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from somgate.portal.index.items import Heading, Item
+from somgate.portal.index.items import AcceptedMessage, Heading, Item, Refusal
 from somgate.portal.paging import MOST_ITEMS, Cursor, Limit, Paged, Query
 from streams.gateway.rules import Source, Stage
 
@@ -14,17 +14,25 @@ StoryId = Annotated[str, Meta(description="A story's id. All messages that belon
 
 
 class StorySearch(Paged, kw_only=True):
-    q: Annotated[str, Meta(max_length=200, description="Words to find in the id, slug or headline, in any case.")] = ""
+    q: Annotated[
+        str,
+        Meta(max_length=200, description="Words to find in the id or any slug or headline, whatever their accents."),
+    ] = ""
 
 
 class StorySummary(Struct):
-    """`snapshot` is from the last accepted one, and null if the index has none."""
+    """`snapshot` is from the last accepted one, and null if the index has none. An erased one has an empty headline
+    and slug. `earlier_headline` is one that the search found, if the present one would not have been.
+    `reset_at` is when the story was reset, if it has had no snapshot since."""
 
     story_id: str
     active_at: Instant
     snapshot: Heading | None
     accepted: int
     refused: int
+    erased_at: Instant | None
+    earlier_headline: str | None
+    reset_at: Instant | None
 
 
 class TimelineQuery(Paged, kw_only=True):
@@ -88,6 +96,7 @@ class OnAir(Struct):
     not ended are kept, and then the latest. `receipts` is false if the bus has no receipts topic to read."""
 
     snapshot: Heading | None
+    erased_at: Instant | None
     kill: Kill | None
     counts: TellingCounts
     tellings: list[Telling]
@@ -96,11 +105,47 @@ class OnAir(Struct):
     complete: bool
 
 
+class TraceQuery(Paged, kw_only=True):
+    wait: Annotated[bool, Meta(description="First wait up to 5 s for the index to get the very latest records.")] = (
+        False
+    )
+
+
+class ConsumerOutcome(Struct):
+    """`explanation` puts `state` into words. More states may be added."""
+
+    client_id: str
+    name: str
+    status: Literal["active", "suspended", "deleted", "unverified"]
+    state: Annotated[str, Meta(examples=["acked", "waiting", "held", "in_flight", "dead", "filtered", "unknown"])]
+    acked_at: Instant | None
+    explanation: str
+
+
+class Trace(Struct):
+    """`attempts` are newest first, and `next` is the cursor of older ones. A duplicate leaves no attempt.
+
+    `accepted` is the last accepted attempt, which `consumers` are about. `complete` is false if the index is behind,
+    or the delivery role did not answer.
+    """
+
+    message_id: str
+    verdict: Literal["accepted", "refused"]
+    story_id: str | None
+    accepted: AcceptedMessage | None
+    attempts: list[AcceptedMessage | Refusal]
+    next: str | None
+    consumers: list[ConsumerOutcome]
+    complete: bool
+
+
 class RefusalFilter(Query, kw_only=True):
     rule: Annotated[str, Meta(min_length=1, description="A rule id that any of the violations has.")] | None = None
     source: Annotated[Source, Meta(description="A source that any of the violations has.")] | None = None
     producer: Annotated[str, Meta(min_length=1, description="A connection's client id.")] | None = None
     story_id: StoryId | None = None
+    message_id: Annotated[str, Meta(min_length=1, description="The id that the message claims.")] | None = None
+    system_id: Annotated[str, Meta(min_length=1, description="The system that the message claims.")] | None = None
     since: Annotated[datetime, Meta(tz=True, description="Received at this instant or later.")] | None = None
     until: Annotated[datetime, Meta(tz=True, description="Received before this instant.")] | None = None
 
@@ -121,12 +166,16 @@ class Series(Struct):
 
 
 class Chart(Struct):
-    """Each refused attempt counts once, under its first violation that fits the filter."""
+    """Each refused attempt counts once, under its first violation that fits the filter.
+
+    `records` is how many rows the list and the export have. That is below `total` if some of them are samples.
+    """
 
     start: Instant
     step_seconds: int
     intervals: int
     total: int
+    records: int
     series: list[Series]
     complete: bool
 
@@ -155,7 +204,8 @@ class Change(Struct):
 
 
 class Difference(Struct):
-    """`previous` is the id of the record compared with: null for the first snapshot that the index has."""
+    """`previous` is the id of the record compared with: null for the first snapshot that the index has, and for
+    the first after an erasure."""
 
     previous: str | None
     changes: list[Change]

@@ -1,15 +1,16 @@
 """Routes of the story timeline: search, a story's records and tellings, and one record's body and changes."""
 
 import re
+import sqlite3
 
 import msgspec
 from aiohttp import web
 
 from ingress.context import CONTEXT
 from ingress.queries import query_of
+from somgate.portal.asking import ask
 from somgate.portal.calls import (
     BUS,
-    INDEX,
     ORIGINALS,
     TENANT,
     answer,
@@ -31,14 +32,14 @@ routes = web.RouteTableDef()
 @routes.get(f"{TENANT}/stories", name="stories")
 async def search(request: web.Request) -> web.Response:
     workspace, query = await readable_workspace(request), query_of(request, StorySearch)
-    return answer(await request.app[INDEX].ask(lambda db: stories.search(db, workspace, query)))
+    return answer(await ask(request, workspace, lambda db: stories.search(db, workspace, query)))
 
 
 # The id is in the query, because a browser cannot put "", "." or ".." in a path.
 @routes.get(f"{TENANT}/timeline", name="timeline")
 async def timeline(request: web.Request) -> web.Response:
     workspace, query = await readable_workspace(request), query_of(request, TimelineQuery)
-    return answer(with_names(request, await request.app[INDEX].ask(lambda db: stories.timeline(db, workspace, query))))
+    return answer(with_names(request, await ask(request, workspace, lambda db: stories.timeline(db, workspace, query))))
 
 
 @routes.get(f"{TENANT}/on-air", name="on_air")
@@ -47,7 +48,7 @@ async def story_on_air(request: web.Request) -> web.Response:
     registry = request.app[CONTEXT].registry
     consumers = [each for each in registry.live_connections(workspace) if each.role == "consumer"]
     topic_id = registry.bus.topic_ids["accepted"] if registry.bus else None
-    return answer(await request.app[INDEX].ask(lambda db: on_air.overview(db, workspace, query, consumers, topic_id)))
+    return answer(await ask(request, workspace, lambda db: on_air.overview(db, workspace, query, consumers, topic_id)))
 
 
 @routes.get(f"{TENANT}/records/{{record_id}}", name="record")
@@ -64,9 +65,14 @@ async def changes(request: web.Request) -> web.Response:
     workspace, place, item = await _record(request)
     if not isinstance(item, AcceptedMessage) or item.snapshot is None or (story_id := item.story_id) is None:
         raise refusal("request.invalid", "Only an accepted story.context has changes.")
-    index, originals = request.app[INDEX], request.app[ORIGINALS]
-    previous = await index.ask(lambda db: stories.previous_snapshot(db, workspace, story_id, place))
-    if previous is None:
+    originals = request.app[ORIGINALS]
+
+    def comparable(db: sqlite3.Connection) -> int | None:
+        found = stories.previous_snapshot(db, workspace, story_id, place)
+        earlier = None if found is None else stories.record(db, workspace, found)
+        return found if isinstance(earlier, AcceptedMessage) and not earlier.erased else None
+
+    if (previous := await ask(request, workspace, comparable)) is None:
         return answer(Difference(None, [], False))
     before, after = await originals.body(workspace, previous), await originals.body(workspace, place)
     found = await originals.thread.run(lambda: changes_between(before.body, after.body))
@@ -78,7 +84,9 @@ async def _record(request: web.Request) -> tuple[str, int, AcceptedMessage | Ref
     if not re.match(ID_PATTERN, record_id):
         raise refusal("request.invalid", "A record's id is its topic, partition and offset, like refused-0-17.")
     place = place_named(record_id)
-    item = await request.app[INDEX].ask(lambda db: stories.record(db, workspace, place))
+    item = await ask(request, workspace, lambda db: stories.record(db, workspace, place))
     if item is None or isinstance(item, Action):
         raise no_record()
+    if item.erased:
+        raise refusal("story.erased", "An admin has erased this message's story.")
     return workspace, place, item

@@ -15,6 +15,7 @@ from streams.registry.view import Registry
 MAX_TOKEN_LENGTH = 16_384
 _REMEMBERED = 4096
 _CLOCK_SKEW_MS = 60_000
+_EXPIRED = "The token has expired, or is not valid yet."
 
 Refresh = Callable[[], Awaitable[None]]
 
@@ -69,7 +70,11 @@ class Identities:
             require_standing(connection, at, unverified=unverified)
             return connection
 
-        require_current(claims, at)
+        if not _is_current(claims, at):
+            ours = not (claims.principals or claims.bus_admin)
+            if ours and claims.subject not in self._registry.connections:
+                await refresh()
+            raise _ended(self._registry.connections.get(claims.subject) if ours else None, _EXPIRED)
         try:
             return look()
         except RefusalError:
@@ -150,7 +155,7 @@ class Identities:
         elif (connection := self._registry.connections.get(claims.subject)) is None:
             raise refusal("producer.not_registered", "The token's connection does not exist.")
         if claims.generation < len(connection.rotations) and at >= connection.rotations[claims.generation]:
-            raise refusal("producer.unauthenticated", "The token is from before the secret was rotated.")
+            raise _ended(connection, "The token is from before the secret was rotated.")
         return connection
 
 
@@ -176,9 +181,13 @@ def _outside_claims(issuer: str, said: dict[str, Any]) -> Claims:
     return Claims(given.sub, given.exp * 1000, 0, False, principals, given.nbf * 1000 - _CLOCK_SKEW_MS)
 
 
+def _is_current(claims: Claims, at: int) -> bool:
+    return claims.not_before <= at < claims.expires_at
+
+
 def require_current(claims: Claims, at: int) -> None:
-    if not claims.not_before <= at < claims.expires_at:
-        raise refusal("producer.unauthenticated", "The token has expired, or is not valid yet.")
+    if not _is_current(claims, at):
+        raise refusal("producer.unauthenticated", _EXPIRED)
 
 
 class StandingError(RefusalError):
@@ -187,6 +196,13 @@ class StandingError(RefusalError):
     def __init__(self, connection: Connection, rule_id: str, what: str) -> None:
         super().__init__(refusal(rule_id, what).refused)
         self.connection = connection
+
+
+def _ended(connection: Connection | None, what: str) -> RefusalError:
+    """For a token with a good signature. A deleted workspace's name may be another's by now."""
+    if connection is None or connection.orphaned:
+        return refusal("producer.unauthenticated", what)
+    return StandingError(connection, "producer.unauthenticated", what)
 
 
 def require_standing(connection: Connection, at: int, *, unverified: bool = False) -> None:

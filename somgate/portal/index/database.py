@@ -8,7 +8,7 @@ from pathlib import Path
 from somgate.portal.index.places import FIRST_ADMIN
 from streams.logs import fields, log
 
-FORMAT = 2
+FORMAT = 3
 NO_WORKSPACE = ""  # of unauthenticated callers, and of events that concern the whole bus
 IN_THREADS = "thread IN (SELECT value FROM json_each(:threads))"
 
@@ -33,7 +33,12 @@ class Effect(IntEnum):
 
 
 _TABLES = f"""
-CREATE TABLE about (topic_ids TEXT NOT NULL, complete INTEGER NOT NULL, receipts_id TEXT);
+-- `built` says that it has once been complete. For `remains`, see purge.py.
+CREATE TABLE about (
+    topic_ids TEXT NOT NULL, complete INTEGER NOT NULL, receipts_id TEXT, built INTEGER, remains INTEGER
+);
+CREATE TABLE removals (workspace TEXT PRIMARY KEY, fingerprint INTEGER, reset_at INTEGER);
+CREATE TABLE erasures (workspace TEXT, story TEXT, at INTEGER, PRIMARY KEY (workspace, story));
 CREATE TABLE partitions (partition INTEGER PRIMARY KEY, written INTEGER, turn INTEGER, names_stories INTEGER);
 CREATE TABLE progress (topic TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic, partition));
 
@@ -45,29 +50,39 @@ CREATE TABLE threads (
     UNIQUE (workspace, story, correlation)
 );
 
--- `written` is when the verdict was, and `turn` the intake offset. `item` is what the API shows.
+-- `written` is when the verdict was, `turn` the intake offset and `at` the arrival. `item` is what the API shows.
+-- `message` is a hash of the message id, which keeps an index that grows at random places small.
 CREATE TABLE records (
     place INTEGER PRIMARY KEY, workspace TEXT, thread INTEGER, written INTEGER, turn INTEGER,
-    effect INTEGER, item BLOB
+    effect INTEGER, at INTEGER, message INTEGER, erased INTEGER, item BLOB
 );
+CREATE INDEX records_by_message ON records (message, written) WHERE message IS NOT NULL;
 CREATE INDEX records_by_thread ON records (thread, written, turn, effect);
 CREATE INDEX actions_by_time ON records (workspace, written) WHERE place >= {FIRST_ADMIN};
 
 -- A row for each rule that a refusal names. Rank 0 is its first, and 1 the first of another source.
 CREATE TABLE refusals (
     workspace TEXT, rule TEXT, rank INTEGER, at INTEGER, place INTEGER, attempts INTEGER, thread INTEGER, producer TEXT,
-    PRIMARY KEY (workspace, rule, rank, at, place)
+    system TEXT, message INTEGER, PRIMARY KEY (workspace, rule, rank, at, place)
 ) WITHOUT ROWID;
-CREATE INDEX refusals_by_producer ON refusals (workspace, producer, rule, rank, at, place, attempts);
-CREATE INDEX refusals_by_thread ON refusals (thread, rank, at, place, attempts, producer);
+CREATE INDEX refusals_by_producer ON refusals (workspace, producer, rule, rank, at, place, attempts, system);
+CREATE INDEX refusals_by_system ON refusals (workspace, system, rule, rank, at, place, attempts);
+CREATE INDEX refusals_by_message ON refusals (message, rank, at, place, attempts, producer, system, thread);
+CREATE INDEX refusals_by_thread ON refusals (thread, rank, at, place, attempts, producer, system);
 CREATE TABLE rules (workspace TEXT, rule TEXT, source TEXT, earliest INTEGER, PRIMARY KEY (workspace, rule));
 
--- `snapshot` is the place of the last accepted one, which `heading` and `words` come from. `shown` is for a long id.
+-- `snapshot` is the place of the last accepted one, which `heading` comes from. `shown` is for a long id.
+-- `words` are those of the id and of all the story's `headlines`, each of which has its last snapshot's place and time.
 CREATE TABLE stories (
     workspace TEXT, story TEXT, at INTEGER, snapshot INTEGER, words TEXT, heading BLOB, shown TEXT,
     UNIQUE (workspace, story)
 );
 CREATE INDEX stories_by_time ON stories (workspace, at, story, words);
+CREATE TABLE headlines (
+    workspace TEXT, story TEXT, words TEXT, headline TEXT, place INTEGER, at INTEGER,
+    PRIMARY KEY (workspace, story, words)
+) WITHOUT ROWID;
+CREATE INDEX headlines_by_place ON headlines (place);
 
 -- A row for each accepted link event and telling event. `noted` says that it got the note story.killed.
 CREATE TABLE links (place INTEGER PRIMARY KEY, workspace TEXT, link TEXT, thread INTEGER, asset TEXT, destination TEXT);
@@ -116,9 +131,14 @@ def _code(error: sqlite3.Error) -> int | None:
     return extended and extended & 0xFF
 
 
-def open_to_read(path: Path) -> sqlite3.Connection:
+class _Behind(sqlite3.Connection):
+    """To an index that may lack records, whatever its indexer last wrote in it."""
+
+
+def open_to_read(path: Path, current: bool = True) -> sqlite3.Connection:
     """Everything read through it is of one moment."""
-    db = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None)
+    kind = sqlite3.Connection if current else _Behind
+    db = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, factory=kind)
     db.execute("BEGIN")
     return db
 
@@ -136,7 +156,7 @@ def open_to_write(path: Path, topic_ids: str) -> sqlite3.Connection:
     db.execute("PRAGMA journal_size_limit = 33554432")
     if db.execute("PRAGMA user_version").fetchone() == (0,):
         db.executescript(f"BEGIN; {_TABLES}")
-        db.execute("INSERT INTO about VALUES (?, 0, NULL)", (topic_ids,))
+        db.execute("INSERT INTO about VALUES (?, 0, NULL, 0, 0)", (topic_ids,))
         db.commit()
     return db
 
@@ -172,4 +192,4 @@ def has_receipts(db: sqlite3.Connection) -> bool:
 
 
 def is_complete(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("SELECT complete FROM about").fetchone()[0])
+    return not isinstance(db, _Behind) and bool(db.execute("SELECT complete FROM about").fetchone()[0])

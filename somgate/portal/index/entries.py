@@ -14,7 +14,7 @@ from somgate.portal.index.summaries import LABEL, cut, in_utc, summary_of, text_
 from streams.gateway.verdict import Finding
 
 UNREADABLE = (ValueError, KeyError, TypeError, RecursionError, OverflowError)
-_STORY_ACTIONS = ("story.handoff", "story.reset")
+_STORY_ACTIONS = ("story.handoff", "story.reset", "story.erase", "story.import")
 
 
 class Entry(msgspec.Struct, gc=False):

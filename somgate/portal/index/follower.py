@@ -1,11 +1,13 @@
 """The indexer: a child process of the ingress that copies the topics into the index, using only spare CPU.
 
-It reads its settings from the first line of its input, and ends when that closes. It writes a
-line to its output once the index on disk is known to be this bus's.
+It reads its settings from the first line of its input, and ends when that closes. Once the index
+on disk is known to be this bus's, it writes lines to its output. Each is a time of the monotonic
+clock at which the topics held nothing that the index lacks, or -inf.
 """
 
 import fcntl
 import json
+import math
 import os
 import signal
 import sqlite3
@@ -18,16 +20,20 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import TopicCollection
 
-from somgate.portal.index import database
+from somgate.portal.index import database, purge
 from somgate.portal.index.entries import UNREADABLE, Entry, Receipt, entry_of, receipt_of
 from somgate.portal.index.places import TOPICS, Topic
+from somgate.portal.index.removed import Removed, all_removed
 from somgate.portal.index.writer import Writer
 from streams import kafka, logs
+from streams.gateway.verdict import RefusalError
 from streams.kafka import Admin, KafkaError, KafkaException, TopicPartition
 from streams.logs import fields, log, warn_seldom
+from streams.registry.view import Registry
 from streams.settings import KafkaSettings
 
-_SURVEY_SECONDS = 5
+_SURVEY_SECONDS = 2
+_CLEANING_RETRY_SECONDS = 60
 _BATCH = 4000
 _BATCH_SECONDS = 0.3
 # The broker answers twice a second, or when it has a megabyte: not after every commit.
@@ -47,10 +53,12 @@ class Survey(NamedTuple):
     receipts_id: str | None  # None until the delivery role has made that topic
     starts: dict[Log, int]
     ends: dict[Log, int]  # short of open transactions
+    began_at: float
 
 
 def survey(admin: Admin, prefix: str) -> Survey:
     """Raises KafkaException."""
+    began_at = time.monotonic()
     with admin.asking() as client:
         answers = client.describe_topics(TopicCollection([prefix + topic for topic in TOPICS]), request_timeout=5)
         wanted = [topic for topic in TOPICS if topic != "receipts" or _is_there(answers[prefix + topic])]
@@ -62,7 +70,7 @@ def survey(admin: Admin, prefix: str) -> Survey:
         starts |= {(topic, p): at for p, at in kafka.offsets(admin, name, partitions, earliest=True, timeout=5).items()}
         ends |= {(topic, p): at for p, at in kafka.offsets(admin, name, partitions, stable=True, timeout=5).items()}
     receipts_id = ids.pop("receipts", None)
-    return Survey(" ".join(ids.values()), receipts_id, starts, ends)
+    return Survey(" ".join(ids.values()), receipts_id, starts, ends, began_at)
 
 
 def _is_there(description: Any) -> bool:
@@ -79,12 +87,18 @@ class Follower:
         self._path = path
         self._admin = kafka.admin(settings)
         self._topics: dict[str, Topic] = {settings.topic_prefix + topic: topic for topic in TOPICS}
+        self._registry = Registry(settings)
+        self._registry.on_failure = lambda error: logs.exit_now("The indexer cannot read the registry", error)
+        self._obeyed: int | None = None  # the registry's last change that the writer knows
+        self._removed: dict[str, Removed] = {}
+        self._clean_from = 0.0
 
     def run(self) -> None:
         while True:
             try:
+                self._registry.start()
                 self._follow(survey(self._admin, self._settings.topic_prefix))
-            except KafkaException as error:
+            except (KafkaException, RefusalError) as error:
                 log.warning("The index is waiting for Kafka", extra=fields(cause=str(error)))
                 time.sleep(1)
             except sqlite3.Error as error:
@@ -107,15 +121,24 @@ class Follower:
                 return
             reached = {each: max(start, stored.get(each, 0)) for each, start in known.starts.items()}
             consumer.assign([TopicPartition(prefix + topic, part, at) for (topic, part), at in reached.items()])
+            self._obeyed = None
+            self._obey(writer)
             writer.trim(known.starts)
             writer.add([], {}, _covers(reached, known.ends))
-            os.write(1, b"\n")
+            _report(-math.inf)
 
-            due, surveyed_at = known.ends, time.monotonic()
+            due: Survey | None = known  # the oldest that the index has yet to cover
+            first, surveyed_at = known, time.monotonic()
             while inode is not None and self._inode() == inode:
                 entries, receipts, progress = self._read(consumer.consume(_BATCH, _BATCH_SECONDS))
                 reached |= progress
-                writer.add(entries, progress, _covers(reached, due), receipts)
+                self._obey(writer)
+                covered = next((each for each in (known, due) if each and _covers(reached, each.ends)), None)
+                writer.add(entries, progress, _covers(reached, first.ends), receipts)
+                if covered and due:
+                    _report(covered.began_at)
+                    due = None if covered is known else known
+                self._clean_files(db)
                 if time.monotonic() - surveyed_at > _SURVEY_SECONDS:
                     latest = survey(self._admin, prefix)
                     if (latest.topic_ids, latest.receipts_id) != (known.topic_ids, known.receipts_id):
@@ -123,8 +146,34 @@ class Follower:
                     if latest.ends.keys() != known.ends.keys():
                         return
                     writer.trim(latest.starts)
-                    due, known, surveyed_at = known.ends, latest, time.monotonic()
+                    due, known, surveyed_at = due or latest, latest, time.monotonic()
             database.remove(self._path)  # first, or closing would write the log into whatever is there now
+
+    def _obey(self, writer: Writer) -> None:
+        if (change := self._registry.last_change) != self._obeyed:
+            self._removed = all_removed(self._registry)
+            writer.obey(self._removed)
+            self._obeyed = change
+
+    def _clean_files(self, db: sqlite3.Connection) -> None:
+        """It takes long for a large index, and gives way to a further removal, for which queries wait."""
+        if time.monotonic() < self._clean_from:
+            return
+        obeyed = self._obeyed
+
+        def is_more_removed() -> bool:
+            nonlocal obeyed
+            seen, obeyed = obeyed, self._registry.last_change
+            return seen != obeyed and self._removed != all_removed(self._registry)
+
+        try:
+            if not purge.clean_files(db, is_more_removed):
+                warn_seldom("The index's files still hold what was removed, and will be cleaned in a moment")
+        except sqlite3.Error as error:
+            if not database.may_pass(error):
+                raise
+            log.error("The index's files could not be cleaned of what was removed", extra=fields(cause=str(error)))
+            self._clean_from = time.monotonic() + _CLEANING_RETRY_SECONDS
 
     def _read(self, records: list[Any]) -> tuple[list[Entry], list[Receipt], dict[Log, int]]:
         entries, receipts, progress = [], [], {}
@@ -155,6 +204,10 @@ class Follower:
 
 def _covers(reached: dict[Log, int], ends: dict[Log, int]) -> bool:
     return all(reached[each] >= end for each, end in ends.items())
+
+
+def _report(complete_at: float) -> None:
+    os.write(1, b"%f\n" % complete_at)
 
 
 def _end_with_parent() -> None:

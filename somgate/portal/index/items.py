@@ -1,7 +1,7 @@
 """What the index keeps of a record. The API shows these as they are."""
 
 import re
-from hashlib import sha256
+from hashlib import blake2b, sha256
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -61,6 +61,7 @@ class _Attempt(msgspec.Struct, tag_field="kind", gc=False, kw_only=True):
     story_id: str | None
     correlation_id: str | None
     intake: str | None
+    erased: Annotated[bool, msgspec.Meta(description="Only its ids, times and rules are left.")] = False
 
 
 class AcceptedMessage(_Attempt, tag="accepted", kw_only=True):
@@ -95,6 +96,12 @@ class Action(msgspec.Struct, tag="admin", tag_field="kind", kw_only=True):
 
 Item = AcceptedMessage | Refusal | Action
 decode_item = msgspec.json.Decoder(Item).decode
+
+
+def message_key(workspace: str, message_id: str) -> int:
+    """A UUID is the same in either case."""
+    named = f"{workspace}/{message_id.lower()}".encode()
+    return int.from_bytes(blake2b(named, digest_size=8).digest(), signed=True)
 
 
 def short_story_id(story_id: str) -> str:

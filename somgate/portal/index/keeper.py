@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import sqlite3
 import sys
@@ -20,6 +21,7 @@ from streams.logs import fields, log
 from streams.settings import KafkaSettings
 
 _LONGEST_PAUSE = 60
+_MOST_LAG_SECONDS = 8  # of an index that is called complete
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ class Index:
         self._threads = Threads(2, "queries")
         self._checked = False  # by the indexer: until then the file may be another bus's
         self._indexer_stopped = False  # then the file falls behind, but may still say that it is complete
+        self._complete_at = -math.inf  # on the monotonic clock: the index has all that the topics held then
         self._keeping: asyncio.Task[None] | None = None
 
     def start(self) -> None:
@@ -43,19 +46,27 @@ class Index:
             self._keeping.cancel()
             await asyncio.wait([self._keeping])
 
-    async def ask(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        """Raises RefusalError."""
+    async def catch_up(self, seconds: float) -> bool:
+        """Whether, within that time, the index got all that the topics hold now."""
+        now = time.monotonic()
+        while self._complete_at < now and time.monotonic() < now + seconds:
+            await asyncio.sleep(0.1)
+        return self._complete_at >= now
+
+    async def ask(self, query: Callable[[sqlite3.Connection], T], kafka_answers: bool = True) -> T:
+        """Routes go through `asking.ask`, which minds what admins have removed. Raises RefusalError."""
         if not self._settings.portal_index:
             raise refusal("route.not_found", "This ingress keeps no index, as SOMGATE_PORTAL_INDEX is false.")
         if self._indexer_stopped:
             raise refusal("bus.overloaded", "The portal's indexer has stopped. The ingress's log has the cause.")
         if not self._checked:
             raise _not_ready()
-        return await self._threads.run(lambda: self._query(query))
+        current = kafka_answers and time.monotonic() - self._complete_at < _MOST_LAG_SECONDS
+        return await self._threads.run(lambda: self._query(query, current))
 
-    def _query(self, query: Callable[[sqlite3.Connection], T]) -> T:
+    def _query(self, query: Callable[[sqlite3.Connection], T], current: bool) -> T:
         try:
-            with closing(database.open_to_read(self._path)) as db:
+            with closing(database.open_to_read(self._path, current)) as db:
                 if db.execute("PRAGMA user_version").fetchone() != (database.FORMAT,):
                     raise _not_ready()
                 return query(db)
@@ -95,6 +106,7 @@ class Index:
         if password := self._settings.kafka_password:
             values["kafka_password"] = password.get_secret_value()
         env["PYTHONPATH"] = os.pathsep.join(sys.path)
+        env["SQLITE_TMPDIR"] = str(self._path.parent)  # a rewrite makes a copy, too large for many a /tmp
         command = sys.executable, "-P", "-m", "somgate.portal.index.follower", str(self._path)
         pipe = asyncio.subprocess.PIPE
         child = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, env=env)
@@ -102,8 +114,8 @@ class Index:
         assert child.stdout
         try:
             child.stdin.write(json.dumps(values).encode() + b"\n")
-            while await child.stdout.readline():
-                self._checked, self._indexer_stopped = True, False
+            while line := await child.stdout.readline():
+                self._checked, self._indexer_stopped, self._complete_at = True, False, float(line)
             return await child.wait()
         finally:
             with suppress(ProcessLookupError, TimeoutError):

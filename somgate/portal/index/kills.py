@@ -24,7 +24,7 @@ _BETWEEN = (
 _REVIVING = Effect.LIVE, Effect.RESET
 _ENDING = Effect.KILL, Effect.ARCHIVE
 _ACKS = f"""
-SELECT consumer, min(at) FROM receipts CROSS JOIN records ON records.place = accepted
+SELECT consumer, min(receipts.at) FROM receipts CROSS JOIN records ON records.place = accepted
 WHERE accepted IN (SELECT place {_BETWEEN} AND effect IN ({Effect.KILL}, {Effect.ARCHIVE}))
 AND receipts.workspace = records.workspace AND message_id = lower(json_extract(CAST(item AS TEXT), '$.message_id'))
 GROUP BY consumer

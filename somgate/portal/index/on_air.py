@@ -7,6 +7,7 @@ import msgspec
 
 from somgate.portal.index import joins, kills
 from somgate.portal.index.database import IN_THREADS, OF_NO_STORY, has_receipts, is_complete
+from somgate.portal.index.removed import erased_at
 from somgate.portal.index.stories import heading_of, threads_of
 from somgate.portal.shapes import OnAir, OnAirQuery, Telling, TellingCounts
 from streams.registry.model import Connection
@@ -74,6 +75,7 @@ def overview(
     in_force = span is not None and span.kill.lifted_at is None
     return OnAir(
         snapshot=heading_of(db, workspace, query.story_id),
+        erased_at=erased_at(db, workspace, query.story_id),
         kill=kill,
         counts=TellingCounts(*counts),
         tellings=tellings,

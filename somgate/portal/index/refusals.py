@@ -1,7 +1,7 @@
 """Queries about refusals.
 
 The table is ordered by rule and time. So a list takes the top of one range for each rule, and the
-chart sums one range for each rule and interval. One story's refusals are few enough to sort.
+chart sums one range for each rule and interval. One story's or message's refusals are few enough to sort.
 The loops are in SQL, as each call to SQLite waits its turn for the interpreter on a busy ingress.
 """
 
@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any
 
 from somgate.portal.index.database import IN_THREADS, is_complete
-from somgate.portal.index.items import Refusal
+from somgate.portal.index.items import Refusal, message_key
 from somgate.portal.index.stories import page_of_items, threads_of
 from somgate.portal.paging import LARGEST, Page, position
 from somgate.portal.shapes import Chart, RefusalFilter, RefusalQuery, Series
@@ -25,6 +25,7 @@ _RULES = """
 SELECT json_group_array(rule), min(earliest) FROM rules
 WHERE workspace = :workspace AND rule = coalesce(:rule, rule) AND source = coalesce(:source, source)
 """
+_TOTALS = "json_array(sum(attempts), count(*))"
 _AMONG_RULES = "rule IN (SELECT value FROM json_each(:rules))"
 
 
@@ -33,6 +34,7 @@ class _Selection:
 
     def __init__(self, db: sqlite3.Connection, workspace: str, wanted: RefusalFilter) -> None:
         given = {"workspace": workspace, "rule": wanted.rule, "source": wanted.source, "producer": wanted.producer}
+        given["system"] = wanted.system_id
         rules, self.earliest = db.execute(_RULES, given).fetchone()
         self.values: dict[str, Any] = given | {
             "rules": rules,
@@ -41,13 +43,21 @@ class _Selection:
         }
         if wanted.story_id is not None:
             self.values["threads"] = threads_of(db, workspace, wanted.story_id)
+        if wanted.message_id is not None:
+            self.values["message"] = message_key(workspace, wanted.message_id)
+            self.rows = "refusals INDEXED BY refusals_by_message WHERE message = :message AND workspace = :workspace"
+            self.rows += "" if wanted.story_id is None else f" AND {IN_THREADS}"
+        elif wanted.story_id is not None:
             self.rows = f"refusals INDEXED BY refusals_by_thread WHERE {IN_THREADS}"
         else:
-            index = "INDEXED BY refusals_by_producer" if wanted.producer else ""
+            index = "INDEXED BY refusals_by_system" if wanted.system_id else ""
+            index = "INDEXED BY refusals_by_producer" if wanted.producer else index
             self.rows = f"refusals {index} WHERE workspace = :workspace"
         self.rows += f" AND rank IN ({'0, 1, 2' if wanted.rule else '0, 1' if wanted.source else '0'})"
         if wanted.producer:
             self.rows += " AND producer = :producer"
+        if wanted.system_id:
+            self.rows += " AND system = :system"
 
 
 def listed(db: sqlite3.Connection, workspace: str, query: RefusalQuery) -> Page[Refusal]:
@@ -71,25 +81,30 @@ def chart(db: sqlite3.Connection, workspace: str, wanted: RefusalFilter, now: in
     start = since - since % step
     edges = list(range(start, max(until, start + 1), step))
 
-    if wanted.story_id is not None:
+    if wanted.story_id is not None or wanted.message_id is not None:
         cells = (
-            "SELECT rule, (at - :start) / :step AS interval, sum(attempts) AS total"
+            f"SELECT rule, (at - :start) / :step AS interval, {_TOTALS} AS totals"
             f" FROM {selection.rows} AND {_AMONG_RULES} AND at >= :since AND at < :until GROUP BY 2, 1"
         )
     else:
         cells = (
-            f"SELECT rules.value AS rule, edges.key AS interval, (SELECT sum(attempts) FROM {selection.rows}"
+            f"SELECT rules.value AS rule, edges.key AS interval, (SELECT {_TOTALS} FROM {selection.rows}"
             " AND rule = rules.value AND at >= max(edges.value, :since) AND at < min(edges.value + :step, :until)"
-            ") AS total FROM json_each(:rules) AS rules, json_each(:edges) AS edges"
+            ") AS totals FROM json_each(:rules) AS rules, json_each(:edges) AS edges"
         )
     values = selection.values | {"since": since, "until": until, "start": start, "step": step, "edges": str(edges)}
-    found = db.execute(f"SELECT json_group_array(json_array(rule, interval, total)) FROM ({cells})", values).fetchone()
+    found = db.execute(
+        f"SELECT json_group_array(json_array(rule, interval, json(totals))) FROM ({cells})", values
+    ).fetchone()
     counts: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(edges))
-    for rule, interval, total in json.loads(found[0]):
-        if total:
-            counts[rule][interval] = total
+    records = 0
+    for rule, interval, (attempts, rows) in json.loads(found[0]):
+        if rows:
+            counts[rule][interval] = attempts
+            records += rows
     series = sorted((Series(rule, sum(each), each) for rule, each in counts.items()), key=lambda s: (-s.total, s.rule))
-    return Chart(iso(start), step // 1000, len(edges), sum(each.total for each in series), series, is_complete(db))
+    total = sum(each.total for each in series)
+    return Chart(iso(start), step // 1000, len(edges), total, records, series, is_complete(db))
 
 
 def _step(span: int) -> int:

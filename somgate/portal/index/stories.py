@@ -10,6 +10,8 @@ from somgate.portal.index import joins
 from somgate.portal.index.database import BY_CORRELATION, BY_OLD_CORRELATION, IN_THREADS, Effect, is_complete
 from somgate.portal.index.items import Action, Heading, Item, bounded_story_id, decode_item
 from somgate.portal.index.places import FIRST_ADMIN, FIRST_REFUSED
+from somgate.portal.index.removed import erased_at
+from somgate.portal.index.words import searchable, words_in
 from somgate.portal.paging import LARGEST, Page, Paged, page_of, position
 from somgate.portal.shapes import StorySearch, StorySummary, TimelineQuery
 from streams.clock import iso
@@ -34,9 +36,9 @@ def threads_of(db: sqlite3.Connection, workspace: str, story_id: str) -> str:
 
 
 def search(db: sqlite3.Connection, workspace: str, query: StorySearch) -> Page[StorySummary]:
-    """Most recently active first. Every word must occur in the id, the slug or the headline."""
+    """Most recently active first. Every word must occur in the id, or in any of the story's slugs and headlines."""
     after = position(query.cursor, (LARGEST, ""))
-    words = sorted(set(query.q.casefold().split()), key=len, reverse=True)
+    words = sorted(words_in(query.q), key=len, reverse=True)
     rows = db.execute(
         "SELECT at, story, heading, shown FROM stories INDEXED BY stories_by_time"
         " WHERE workspace = ? AND (at, story) < (?, ?)"
@@ -46,15 +48,35 @@ def search(db: sqlite3.Connection, workspace: str, query: StorySearch) -> Page[S
 
     def summary(row: tuple[Any, ...]) -> StorySummary:
         at, story, heading, shown = row
+        threads = threads_of(db, workspace, story)
         counts = db.execute(
             f"SELECT count(*) FILTER (WHERE place < {FIRST_REFUSED}),"
             f" count(*) FILTER (WHERE place >= {FIRST_REFUSED} AND place < {FIRST_ADMIN})"
             f" FROM records INDEXED BY records_by_thread WHERE {IN_THREADS}",
-            {"threads": threads_of(db, workspace, story)},
+            {"threads": threads},
         ).fetchone()
-        return StorySummary(shown or story, iso(at), heading and msgspec.json.decode(heading, type=Heading), *counts)
+        latest = msgspec.json.decode(heading, type=Heading) if heading else None
+        seen = searchable(f"{shown or story} {latest.slug} {latest.headline}" if latest else shown or story)
+        earlier = _headline_with(db, workspace, story, next((word for word in words if word not in seen), None))
+        erased, reset = erased_at(db, workspace, story), _reset_at(db, threads)
+        return StorySummary(shown or story, iso(at), latest, counts[0], counts[1], erased, earlier, reset)
 
     return page_of(rows, query.limit, summary, lambda row: row[:2], is_complete(db))
+
+
+def _reset_at(db: sqlite3.Connection, threads: str) -> str | None:
+    """If a reset was the last thing to change the story's state."""
+    last = db.execute(
+        "SELECT effect, at FROM records WHERE place = (SELECT place FROM records INDEXED BY records_by_thread"
+        f" WHERE {IN_THREADS} AND effect != {Effect.NONE} ORDER BY written DESC, turn DESC, place DESC LIMIT 1)",
+        {"threads": threads},
+    ).fetchone()
+    return iso(last[1]) if last and last[0] == Effect.RESET else None
+
+
+def _headline_with(db: sqlite3.Connection, workspace: str, story: str, word: str | None) -> str | None:
+    sql = "SELECT headline, max(at) FROM headlines WHERE workspace = ? AND story = ? AND instr(words, ?)"
+    return word and db.execute(sql, (workspace, story, word)).fetchone()[0]
 
 
 def heading_of(db: sqlite3.Connection, workspace: str, story_id: str) -> Heading | None:

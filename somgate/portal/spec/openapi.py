@@ -41,6 +41,10 @@ _PATH_PARAMETERS: dict[str, tuple[str, Json]] = {
     "tenant": ("The workspace.", {"pattern": "^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$", "examples": ["demo"]}),
     "story_id": (f"Percent-encoded, of at most {MAX_KEY_BYTES:,} bytes.", {"examples": [STORY_ID]}),
     "client_id": ("The connection's id.", {}),
+    "message_id": (
+        "The id that the message claims, percent-encoded.",
+        {"examples": ["5f0c7c1e-52a4-4b0e-9d3b-0d1f6c2a9e47"]},
+    ),
     "record_id": ("Topic, partition and offset.", {"pattern": "^(accepted|refused)-[0-9]{1,4}-[0-9]{1,14}$"}),
     "rule_id": ("As a violation or a note names it.", {"examples": ["message_id.reused"]}),
     "file": ("The file's name.", {"examples": ["app.js"]}),

@@ -168,6 +168,8 @@ BY_TAG: dict[str, list[Operation]] = {
                   "List every consumer with its queue's status and recent history", queues.Consumers),
     ],
     "Audit": [
+        Operation("trace", f"GET {TENANT}/messages/{{message_id}}", "reader",
+                  "Say where a message is: its attempts, its story and its receipts", shapes.Trace, shapes.TraceQuery),
         *_AUDIT,
         *(replace(each, name=f"bus_{each.name}", route=each.route.replace(TENANT, BUS), who="bus-admin",
                   summary=f"{each.summary} (of no workspace)") for each in _AUDIT),

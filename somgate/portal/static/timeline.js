@@ -104,7 +104,7 @@ function message(item, changes) {
     status,
     afterKill,
     h("span.muted", "from ", h("bdi", sender(item)), item.system_id != null && [" as ", h("bdi.mono", item.system_id)]),
-    button("Message", () => showRecord(tenant(), item.id), "small"),
+    item.erased ? badge("quiet", "Erased") : button("Message", () => showRecord(tenant(), item.id), "small"),
   );
   return h(
     `li.${afterKill ? "bad" : tone}`,
@@ -112,7 +112,7 @@ function message(item, changes) {
     h(
       "article",
       header,
-      line,
+      !item.erased && line,
       changes,
       findingList(findings.slice(0, FINDINGS_SHOWN), item.violations ? "bad" : "warn"),
       findings.length > FINDINGS_SHOWN && h("p.muted", `And ${findings.length - FINDINGS_SHOWN} more.`),
@@ -133,6 +133,7 @@ export function timelineRows() {
   const compared = new Map();
   return (item) => {
     if (item.kind === "admin") return action(item);
+    if (item.erased) return message(item);
     if (item.snapshot && !compared.has(item.id)) compared.set(item.id, changesOf(item.id));
     return message(item, compared.get(item.id));
   };

@@ -128,3 +128,17 @@ def test_the_benchmark_runs_every_kind_of_query_and_cleans_up(tmp_path):
     kinds = {name.partition(",")[0] for name in index_queries.measure(tmp_path, 300)}
     assert kinds >= {"refusals", "chart", "stories", "timeline", "on air", "admin actions"}
     assert not list(tmp_path.rglob("*.sqlite*"))
+
+
+@pytest.mark.parametrize(
+    ("headline", "words"),
+    [
+        ("São Paulo", "Sao"),
+        ("Sao Paulo", "SÃO"),
+        ("The crews\u2019 vote", "crews'"),
+        ("Łódź and Tromsø", "tromso lodz"),
+    ],
+)
+def test_search_minds_neither_accents_nor_the_shape_of_a_quote(db, headline, words):
+    Writer(db).add([accepted(0, snapshot("s", headline=headline)), accepted(1, snapshot("t"))], {}, True)
+    assert [each.story_id for each in stories.search(db, "w", StorySearch(q=words)).items] == ["s"]

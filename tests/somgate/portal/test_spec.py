@@ -135,6 +135,7 @@ def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
     for name in ("connection", "rotate", "suspend", "resume", "delete_connection"):
         call(name, client_id=producer.client_id)
     call("timeline", tenant=desk.workspace, query={"story_id": STORY})
+    call("trace", tenant=desk.workspace, message_id=desk.timeline[0]["message_id"])
     call("on_air", tenant=desk.workspace, query={"story_id": STORY})
     call("export", tenant=desk.workspace, query={"format": "csv"})
     call("rules", query={"limit": 500})
