@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import Field, IPvAnyNetwork
+from pydantic import Field, IPvAnyNetwork, StringConstraints
 from pydantic_settings import NoDecode
 
 from streams.settings import BusSettings, CommaList, Secret
 
 Networks = Annotated[list[IPvAnyNetwork], NoDecode, CommaList]
+PublicKey = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
 
 
 class IngressSettings(BusSettings):
@@ -28,3 +29,6 @@ class IngressSettings(BusSettings):
     max_connections: int = Field(8192, ge=1, description="Open connections. When full, the longest idle is dropped.")
     idle_timeout_seconds: float = Field(75, gt=0, description="How long to wait for a request's headers.")
     portal_index: bool = Field(True, description="Keep the index that the portal's timeline and audit read.")
+    retired_evidence_keys: Annotated[list[PublicKey], NoDecode, CommaList] = Field(
+        [], description="Public keys that signed evidence before a rotation, comma-separated. They are still served."
+    )

@@ -6,7 +6,22 @@ from typing import Annotated
 import typer
 
 from schemas import PackError
-from somgate.commands import audit, check, explain, importing, manage, publish, queue, recovery, roles, tail, up, upkeep
+from somgate.commands import (
+    audit,
+    check,
+    explain,
+    export,
+    importing,
+    manage,
+    publish,
+    queue,
+    recovery,
+    roles,
+    tail,
+    up,
+    upkeep,
+    verify,
+)
 from somgate.commands.doctor.command import doctor
 from somgate.commands.trace import trace
 from somgate.display import printable
@@ -25,6 +40,8 @@ for command in (up.up, roles.ingress, roles.worker, check.check, publish.publish
 app.command()(roles.delivery)
 app.command()(audit.audit)
 app.command()(trace)
+app.command()(export.export)
+app.command()(verify.verify)
 app.command()(recovery.restored)
 app.add_typer(recovery.registry, name="registry")
 app.command()(doctor)

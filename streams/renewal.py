@@ -70,7 +70,7 @@ class Reader:
     def __init__(self, make: Callable[[], Consumer], *, skip_damage: bool = False) -> None:
         self._make = make
         self._skip_damage = skip_damage
-        self._skipping: dict[tuple[str, int], int] = {}  # the damaged batch last reported
+        self.skipped: dict[tuple[str, int], int] = {}  # the damaged batch last reported
         self.client = make()
         self._starts: dict[tuple[str, int], int] = {}
         self._heard_at = time.monotonic()
@@ -130,8 +130,8 @@ class Reader:
         """librdkafka would fetch the batch for ever, and does not say where it ends. So try each next offset."""
         if not self._skip_damage:
             raise DamagedError(event)
-        if self._skipping.get(name) != event.offset():
-            self._skipping[name] = event.offset()
+        if self.skipped.get(name) != event.offset():
+            self.skipped[name] = event.offset()
             log.error(f"{DamagedError(event)} It is left out.")
         further = TopicPartition(*name, max(event.offset(), self._starts[name]) + 1)
         self.remove([further])

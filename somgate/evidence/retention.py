@@ -31,4 +31,4 @@ def removed_up_to(admin: Admin, topic: str, partitions: Iterable[int], since: in
         return None
     firsts = first_from(admin, topic, shortened, 0)
     latest = max(firsts[each][1] if each in firsts else now_ms() for each in shortened) + TOLERANCE_MS
-    return latest if latest >= since else None
+    return min(latest, now_ms()) if latest >= since else None

@@ -1,6 +1,7 @@
 """Why an export of refusals may lack some. It waits for an index that is behind, and says what it could not mend."""
 
 import asyncio
+import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -10,11 +11,15 @@ from aiohttp import web
 
 from ingress.context import CONTEXT
 from somgate.evidence import retention
-from somgate.portal.paging import Page
+from somgate.evidence.gaps import Gaps
+from somgate.portal.calls import INDEX
+from somgate.portal.index import stories
+from somgate.portal.index.database import NO_WORKSPACE
+from somgate.portal.index.items import bounded_story_id, short_story_id
+from somgate.portal.paging import Page, Paged
 from somgate.portal.threads import Threads
 from streams import topics
-from streams.clock import iso
-from streams.gateway.keys import bounded
+from streams.clock import iso, ms_in
 from streams.gateway.verdict import RefusalError
 from streams.kafka import KafkaException
 from streams.registry.view import Registry
@@ -52,13 +57,26 @@ async def headers(
     removals = registry.removals(workspace)
     if removals.reset_at > removals.predecessor_ended_at and removals.reset_at >= start:
         reasons.append(f"The workspace was reset, which removed its refusals up to {iso(removals.reset_at)}.")
-    stories = removals.stories if story_id is None else [bounded(story_id.encode()).decode()]
-    if (erased_at := max(map(removals.erased_at, stories), default=0)) >= max(start, 1):
+    named = removals.stories if story_id is None else [bounded_story_id(short_story_id(story_id))]
+    if (erased_at := max(map(removals.erased_at, named), default=0)) >= max(start, 1):
         reasons.append(f"An erasure has removed a story's content up to {iso(erased_at)}.")
     if entry := registry.workspaces.get(workspace):
         start = max(start, entry.created_at, removals.reset_at)
+    reasons += await request.app[INDEX].ask(lambda db: _lost_by_the_bus(db, start))
     reasons += await request.app[EXPORT_CHECKS].run(lambda: _removed_by_kafka(registry, start))
     return {COMPLETE_HEADER: "false", REASON_HEADER: " ".join(reasons)} if reasons else {COMPLETE_HEADER: "true"}
+
+
+def _lost_by_the_bus(db: sqlite3.Connection, since: int) -> list[str]:
+    """A topic that was made again, or restored, has offsets that show no loss."""
+    gaps, query = Gaps(), Paged(limit=500)
+    while True:
+        page = stories.actions(db, NO_WORKSPACE, query)
+        for event in page.items:
+            gaps.note_event(event.action, event.details, ms_in(event.when), {"refused": since})
+        if page.next is None or ms_in(page.items[-1].when) < since:
+            return [gap.message for gap in gaps.listed()]
+        query.cursor = page.next
 
 
 def _removed_by_kafka(registry: Registry, since: int) -> list[str]:

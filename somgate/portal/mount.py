@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
+from ingress.guards.limits import Budget
 from ingress.settings import IngressSettings
-from somgate.portal import audit, connections, pages, playground, rules, timeline, trace, upkeep
+from somgate.portal import audit, connections, evidence, pages, playground, rules, timeline, trace, upkeep
 from somgate.portal.calls import CHANGING, HOUSE_RULES, INDEX, ORIGINALS
 from somgate.portal.export_gaps import EXPORT_CHECKS
 from somgate.portal.index.keeper import Index
@@ -18,7 +19,8 @@ def mount(app: web.Application, settings: IngressSettings) -> None:
     app[HOUSE_RULES] = house_rules_for(settings)  # only to describe them: the workers run them
     app[INDEX], app[ORIGINALS], app[CHANGING] = Index(settings), Originals(settings), Threads(1, "changes")
     app[EXPORT_CHECKS] = Threads(1, "exports")
-    for module in (playground, timeline, trace, audit, connections, upkeep, rules, pages, serving):
+    app[evidence.EXPORTS] = Budget(evidence.MOST_EXPORTS, "evidence exports at a time")
+    for module in (playground, timeline, trace, audit, connections, evidence, upkeep, rules, pages, serving):
         app.add_routes(module.routes)
     app.on_cleanup.append(_close)
 

@@ -7,8 +7,8 @@ from ingress import imports
 from ingress import queue_shapes as queues
 from ingress.bulk import MAX_EVENTS
 from ingress.queues import CONSUMERS, QUEUE
+from somgate.portal import evidence, shapes, upkeep
 from somgate.portal import registry_shapes as registry
-from somgate.portal import shapes, upkeep
 from somgate.portal.calls import BUS, TENANT
 from somgate.portal.connections import CONNECTION
 from somgate.portal.index.items import Action, Item, Refusal
@@ -173,6 +173,13 @@ BY_TAG: dict[str, list[Operation]] = {
         *_AUDIT,
         *(replace(each, name=f"bus_{each.name}", route=each.route.replace(TENANT, BUS), who="bus-admin",
                   summary=f"{each.summary} (of no workspace)") for each in _AUDIT),
+    ],
+    "Evidence": [
+        Operation("evidence", f"GET {TENANT}/evidence", "reader",
+                  "Download a story's or a period's records, with their original bytes, under a signed manifest",
+                  Media({"application/x-ndjson": _TEXT}), evidence.EvidenceQuery),
+        Operation("evidence_keys", "GET /v1/evidence/keys", "public",
+                  "List the public keys that sign evidence", evidence.EvidenceKeys),
     ],
     "Workspaces": [
         Operation("workspaces", "GET /v1/tenants", "reader",

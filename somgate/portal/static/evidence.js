@@ -19,13 +19,18 @@ async function manifestOf(file) {
   return JSON.parse(last);
 }
 
-function outcome(name, { counts, complete, gaps, public_key }) {
+function outcome(name, { scope, counts, refused_attempts, complete, gaps, public_key }) {
   const held = Object.entries(NOUNS).map(([topic, noun]) => count(counts[topic], noun));
   return [
     h("p", `${name} holds ${held.join(", ")}.`),
+    refused_attempts > counts.refused &&
+      h("p", `The refusals stand for ${count(refused_attempts, "attempt")}, because bursts are sampled.`),
+    scope.story_id !== null &&
+      counts.accepted + counts.refused === 0 &&
+      h("p.notice", "No message of this story was found. Check its id and the period."),
     h(complete ? "p" : "p.notice", { role: "status" }, complete ? "It is complete." : "It is not complete."),
     gaps.map((gap) => h("p", gap.message)),
-    h("p", "Keep the bus's public key apart from the file. Anyone who has both can check it:"),
+    h("p", "Keep the bus's public key apart from the file. Anyone who has both can check it, with no bus."),
     field("Command", h("input.mono", { readonly: true, value: `somgate verify ${name} --key ${public_key}` })),
   ];
 }
