@@ -9,6 +9,7 @@ from ingress import access
 from ingress.bulk_sender import BulkSender
 from ingress.context import CONTEXT, SMALL_BODY, Context
 from ingress.guards.limits import Lease
+from ingress.links import link_rules
 from ingress.publish import count, turn_away
 from streams.gateway import document
 from streams.gateway.verdict import RefusalError, refusal
@@ -57,7 +58,9 @@ async def bulk(request: web.Request) -> web.Response:
     for reply in replies:
         count(connection, reply)
     items = b",".join([_OPENING.get(reply.status, b'{"status":"FAILED",') + reply.body[1:] for reply in replies])
-    return web.Response(body=b'{"events":[%b]}' % items, content_type="application/json")
+    response = web.Response(body=b'{"events":[%b]}' % items, content_type="application/json")
+    link_rules(request, response, [reply.rule for reply in replies if reply.rule])
+    return response
 
 
 def _split_and_charge(context: Context, request: web.Request, connection: Connection, body: bytes) -> list[msgspec.Raw]:

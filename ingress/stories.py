@@ -34,7 +34,17 @@ async def handoff(request: web.Request) -> web.Response:
     context = request.app[CONTEXT]
     caller = await access.caller(context, request, access.ADMINS)
     asked = await context.json_body(request, _Handoff)
-    return reply_response(await ask(request, Kind.HANDOFF, caller.who, asked.owner))
+    return reply_response(await ask(request, Kind.HANDOFF, caller.who, _owner(request, asked.owner)))
+
+
+def _owner(request: web.Request, given: str) -> str:
+    """Trimmed, unless a producer is granted just that. An unknown one is taken: its connection may come later."""
+    connections = request.app[CONTEXT].registry.live_connections(request.match_info["tenant"])
+    if any(each.role == "producer" and given in each.system_ids for each in connections):
+        return given
+    if not given.strip():
+        raise refusal("request.invalid", "The owner is blank. Give a system id.")
+    return given.strip()
 
 
 def story_id_of(request: web.Request) -> str:

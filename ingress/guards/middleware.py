@@ -7,6 +7,7 @@ from aiohttp import web
 from ingress import metrics, oauth
 from ingress.context import CONTEXT, Context
 from ingress.guards.firewall import rate_group
+from ingress.links import link_refusal, link_rules
 from ingress.publish import record
 from ingress.responses import refused_response
 from streams.gateway.verdict import RefusalError, quote, refusal, refuse
@@ -26,7 +27,10 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         if request.path not in PROBES:
             _admit(context, request)
-        return await handler(request)
+        answer = await handler(request)
+        if answer.status >= 400:
+            link_refusal(request, answer)
+        return answer
     except RefusalError as error:
         refused = error.refused
         workspace = error.connection.workspace if isinstance(error, StandingError) else ""
@@ -44,6 +48,7 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.path == oauth.TOKEN_PATH and request.method == "POST":
         return oauth.error_for(refused)
     response = refused_response(refused, dry_run=request.match_info.route.name == "validate")
+    link_rules(request, response, (each.rule for each in refused.violations))
     if allow:
         response.headers["Allow"] = allow
     return response

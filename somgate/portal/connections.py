@@ -9,6 +9,7 @@ from aiohttp import web
 from ingress import access
 from ingress.context import CONTEXT
 from ingress.queries import query_of
+from somgate.portal import idempotency
 from somgate.portal.calls import CHANGING, TENANT, answer, readable_workspace, require_bus_admin
 from somgate.portal.paging import Paged, page_in_memory
 from somgate.portal.registry_shapes import Grants, NewConnection, NewWorkspace, Policy, Session
@@ -71,7 +72,14 @@ async def create_connection(request: web.Request) -> web.Response:
         require_bus_admin(caller, "bind an outside identity, as the bus will then fetch its issuer's keys")
     if values["client_id"] or values["client_secret"]:
         require_bus_admin(caller, "choose a client id or a secret")
-    created, secret = await _change(request, caller, lambda changes: changes.create_connection(name, **values))
+    key, bus_key = idempotency.key_in(request), request.app[CONTEXT].settings.keys[0]
+
+    def create(changes: RegistryEditor) -> tuple[Connection, str | None]:
+        if key is None:
+            return changes.create_connection(name, **values)
+        return idempotency.create_once(changes, name, values, key=key, who=caller.who, bus_key=bus_key)
+
+    created, secret = await _change(request, caller, create)
     return answer(created.public() | {"client_secret": secret}, 201)
 
 
@@ -85,7 +93,9 @@ async def connection(request: web.Request) -> web.Response:
 async def update_connection(request: web.Request) -> web.Response:
     caller, client_id = await _admin(request), (await _own_connection(request)).client_id
     grants = await _values(request, Grants)
-    return answer((await _change(request, caller, lambda it: it.update_connection(client_id, **grants))).public())
+    expected = grants.pop("expected")
+    changed = await _change(request, caller, lambda it: it.update_connection(client_id, expected, **grants))
+    return answer(changed.public())
 
 
 @routes.delete(CONNECTION, name="delete_connection")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from itertools import islice
+from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from somgate.portal.shapes import Change
 
 MOST_CHANGES = 200
 _LONGEST_VALUE = 600
+_CONTEXT = 60  # characters kept on each side of a change in a long value
 _ABSENT: Any = object()
 
 
@@ -35,7 +37,7 @@ def _compare(old: Any, new: Any, path: str, label: str) -> Iterator[Change]:
     elif isinstance(old, list) and isinstance(new, list):
         yield from _compare_lists(old, new, path, label)
     else:
-        yield Change(_cut(path), _cut(label), _text(old), _text(new))
+        yield Change(_cut(path), _cut(label), *_texts(old, new))
 
 
 def _compare_lists(old: list[Any], new: list[Any], path: str, label: str) -> Iterator[Change]:
@@ -44,7 +46,7 @@ def _compare_lists(old: list[Any], new: list[Any], path: str, label: str) -> Ite
     olds, news = _keyed(old, id_member), _keyed(new, id_member)
     if list(olds) != list(news) and olds.keys() == news.keys():
         order = (list(olds), list(news)) if id_member else (old, new)
-        yield Change(_cut(path), _cut(f"{label} (order)"), *map(_text, order))
+        yield Change(_cut(path), _cut(f"{label} (order)"), *_texts(*order))
     for key in news | olds:
         (was_at, was), (now_at, now) = olds.get(key, (0, _ABSENT)), news.get(key, (0, _ABSENT))
         index = was_at if now is _ABSENT else now_at
@@ -72,8 +74,30 @@ def _keyed(entries: list[Any], id_member: str | None) -> dict[Any, tuple[int, An
     return keyed
 
 
+def _texts(old: Any, new: Any) -> tuple[str | None, str | None]:
+    """Long values are cut to the stretch in which they differ."""
+    before, after = _text(old), _text(new)
+    if before is None or after is None or max(len(before), len(after)) <= _LONGEST_VALUE:
+        return before and _cut(before), after and _cut(after)
+    same_start = _shared_length(before, after)
+    same_end = _shared_length(before[same_start:][::-1], after[same_start:][::-1])
+    start, end = max(0, same_start - _CONTEXT), max(0, same_end - _CONTEXT)
+
+    def stretch(text: str) -> str:
+        kept, half = text[start : len(text) - end], _LONGEST_VALUE // 2
+        if len(kept) > _LONGEST_VALUE:
+            kept = f"{kept[:half]}…{kept[-half:]}"
+        return f"{'…' if start else ''}{kept}{'…' if end else ''}"
+
+    return stretch(before), stretch(after)
+
+
+def _shared_length(one: str, other: str) -> int:
+    return len(commonprefix([one, other]))  # noqa: RUF071 (these are not paths)
+
+
 def _text(value: Any) -> str | None:
-    return None if value is _ABSENT else _cut(msgspec.json.format(msgspec.json.encode(value), indent=0).decode())
+    return None if value is _ABSENT else msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
 def _cut(text: str) -> str:

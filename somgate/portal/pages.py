@@ -1,6 +1,5 @@
 """The portal's one HTML frame, and its static files."""
 
-import re
 from functools import cache
 from hashlib import sha256
 from html import escape
@@ -8,6 +7,8 @@ from pathlib import Path
 from string import Template
 
 from aiohttp import web
+
+from ingress.links import root_of
 
 _STATIC = Path(__file__).parent / "static"
 TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -25,7 +26,6 @@ _HEADERS = {
 _NO_SCRIPT = (
     '<noscript><p class="state card">This page needs JavaScript. <a href="rules">The rules</a> do not.</p></noscript>'
 )
-_PREFIX = re.compile(r"(/[A-Za-z0-9._~-]+)+/?")
 
 routes = web.RouteTableDef()
 
@@ -35,18 +35,11 @@ def _files() -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in _STATIC.iterdir() if path.is_file()}
 
 
-def _root_of(request: web.Request) -> str:
-    """Relative, so that it holds under any proxy's path prefix, unless that was typed without its last slash."""
-    if _PREFIX.fullmatch(prefix := request.headers.get("X-Forwarded-Prefix", "")):
-        return f"{prefix.rstrip('/')}/"
-    return "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
-
-
-def page(request: web.Request, title: str, main: str, script: str) -> web.Response:
+def page(request: web.Request, title: str, main: str, script: str, status: int = 200) -> web.Response:
     """`main` is HTML, with relative links. `script` names the module that brings it to life."""
     frame = Template(_files()["frame.html"].decode())
-    text = frame.substitute(root=_root_of(request), title=escape(title), main=main, script=script)
-    return web.Response(text=text, content_type="text/html", headers=_HEADERS)
+    text = frame.substitute(root=root_of(request), title=escape(title), main=main, script=script)
+    return web.Response(text=text, status=status, content_type="text/html", headers=_HEADERS)
 
 
 @routes.get("/", name="portal_page")

@@ -1,6 +1,6 @@
 """Bodies of the routes about sessions, workspaces and connections."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -87,7 +87,10 @@ class ConnectionWithChallenge(ConnectionView):
 
 
 class Grants(Struct, forbid_unknown_fields=True, kw_only=True):
-    """Members that are left out stay as they are. Null lifts a quota, or restores the bus's rate limit."""
+    """Members that are left out stay as they are. Null lifts a quota, or restores the bus's rate limit.
+
+    `expected` holds members as they were last read. If one has changed since, nothing is saved.
+    """
 
     name: Label | UnsetType = UNSET
     system_ids: SystemIds | UnsetType = UNSET
@@ -96,6 +99,7 @@ class Grants(Struct, forbid_unknown_fields=True, kw_only=True):
     rate_limit: Rate | UnsetType | None = UNSET
     read_snapshots: bool | UnsetType = UNSET
     max_receives: MaxReceives | UnsetType | None = UNSET
+    expected: dict[str, Any] = {}
 
 
 class NewConnection(Struct, forbid_unknown_fields=True):

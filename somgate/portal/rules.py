@@ -1,24 +1,26 @@
 """The rule catalogue, as JSON and as pages that need neither sign-in nor JavaScript."""
 
-import json
+from difflib import get_close_matches
 from functools import cache
 from html import escape
 from itertools import groupby
-from typing import Any
 
 import msgspec
 from aiohttp import web
 
+from ingress.links import root_of
 from ingress.queries import query_of
 from somgate.portal.calls import HOUSE_RULES, answer
+from somgate.portal.example_html import block, fault_and_mend, folded
 from somgate.portal.pages import page
 from somgate.portal.paging import Paged, page_in_memory
 from streams.gateway import catalogue
 from streams.gateway.catalogue import Entry
+from streams.gateway.examples import Messages
 from streams.gateway.house import HouseRule
 from streams.gateway.rules import HOUSE, KEYWORDS, RULES, Rule, rule_for
 from streams.gateway.stage_list import STAGE_BY_ID
-from streams.gateway.verdict import quote, refusal
+from streams.gateway.verdict import RefusalError, quote, refusal
 
 # What another schema pack could break, beyond the keywords of our own.
 _OTHER_KEYWORDS = {
@@ -52,12 +54,19 @@ def _encoded_entries(house_rules: tuple[HouseRule, ...]) -> list[msgspec.Raw]:
 
 @routes.get("/v1/rules/{rule_id}", name="rule")
 async def rule(request: web.Request) -> web.Response:
-    return answer(_entry(request).as_json())
+    if (entry := _entry(request)) is None:
+        raise _unknown(request)
+    return answer(entry.as_json())
 
 
 @routes.get("/rules", name="catalogue_page")
 async def catalogue_page(request: web.Request) -> web.Response:
     return page(request, "Rules", _listing(request.app[HOUSE_RULES]), "catalogue")
+
+
+@routes.get("/rules/", name="catalogue_folder")
+async def catalogue_folder(request: web.Request) -> web.Response:
+    return web.Response(status=308, headers={"Location": f"{root_of(request)}rules"})
 
 
 @cache
@@ -76,9 +85,12 @@ def _listing(house_rules: tuple[HouseRule, ...]) -> str:
     return head + sections
 
 
-@routes.get("/rules/{rule_id}", name="rule_page")
+@routes.get("/rules/{rule_id:.+}", name="rule_page")
 async def rule_page(request: web.Request) -> web.Response:
-    entry = _entry(request)
+    if (entry := _entry(request)) is None:
+        if "text/html" not in request.headers.get("Accept", ""):  # a program gets a refusal, as on any route
+            raise _unknown(request)
+        return _no_such_rule(request)
     it = entry.rule
     facts = {
         "Status": it.status_in_words[0].upper() + it.status_in_words[1:],
@@ -96,17 +108,36 @@ async def rule_page(request: web.Request) -> web.Response:
     return page(request, it.id, main, "catalogue")
 
 
-def _entry(request: web.Request) -> Entry:
+def _unknown(request: web.Request) -> RefusalError:
+    return refusal(
+        "route.not_found", f"There is no rule {quote(request.match_info['rule_id'])}. /rules lists them all."
+    )
+
+
+def _no_such_rule(request: web.Request) -> web.Response:
+    asked, root = request.match_info["rule_id"], root_of(request)
+    known = {entry.rule.id.lower(): entry.rule for entry in catalogue.entries(request.app[HOUSE_RULES])}
+    wanted = asked[:60].strip(" /").lower()
+    like = get_close_matches(wanted, known, 3) + [each for each in known if wanted in each][:5]
+    lines = "".join(_line(known[each], root) for each in dict.fromkeys(like))
+    main = f"""<a class="back" href="{root}rules">All rules</a>
+<header class="head"><div><h1>There is no such rule</h1><p class="mono">{escape(quote(asked))}</p></div></header>"""
+    if lines:
+        main += f'<section class="card rules"><h2>Rules with a similar id</h2><ul>{lines}</ul></section>'
+    return page(request, "No such rule", main, "catalogue", 404)
+
+
+def _entry(request: web.Request) -> Entry | None:
     rule_id = request.match_info["rule_id"]
     try:
-        if rule_id.startswith(HOUSE):
+        if rule_id.startswith(HOUSE) and "/" not in rule_id:
             return catalogue.entry(rule_id, request.app[HOUSE_RULES])
         if rule_id in RULES or rule_id.partition(".")[2] in KEYWORDS.keys() | _OTHER_KEYWORDS:
             known = {entry.rule.id: entry for entry in catalogue.entries()}
             return known.get(rule_id) or Entry(rule_for(rule_id), None)
     except KeyError:
         pass
-    raise refusal("route.not_found", f"There is no rule {quote(rule_id)}. /rules lists them all.")
+    return None
 
 
 def _is_a_schemas(each: Rule) -> bool:
@@ -117,11 +148,12 @@ def _group(each: Rule) -> str:
     return f"Schema: {each.id.partition('.')[0]}" if _is_a_schemas(each) else STAGE_BY_ID[each.stage].heading
 
 
-def _line(each: Rule) -> str:
+def _line(each: Rule, root: str = "") -> str:
     tone = "warn" if each.status is None else "info" if each.retry else "bad"
     return (
         f'<li><span class="badge {tone}">{each.status or "note"}</span>'
-        f'<a class="mono" href="rules/{escape(each.id)}">{escape(each.id)}</a><span>{escape(each.meaning)}</span></li>'
+        f'<a class="mono" href="{root}rules/{escape(each.id)}">{escape(each.id)}</a>'
+        f"<span>{escape(each.meaning)}</span></li>"
     )
 
 
@@ -137,15 +169,10 @@ def _example(entry: Entry) -> str:
             f'<a class="button" href="../#/playground?rule={escape(entry.rule.id)}">Try it in the Playground</a>'
         )
     if asked := example.get("request"):
-        parts.append(_block(f"{asked['method']} {asked['path']}", asked["body"]))
+        parts.append(block(f"{asked['method']} {asked['path']}", asked["body"]))
     if example.get("terms"):
-        parts.append(_block("With these grants and policies", example["terms"]))
-    parts += [_block("Accepted earlier", earlier) for earlier in example.get("earlier", ())]
-    if "message" in example:
-        parts.append(_block("The message", example["message"]))
+        parts.append(block("With these grants and policies", example["terms"]))
+    parts += [folded("Accepted earlier", earlier) for earlier in example.get("earlier", ())]
+    if isinstance(entry.example, Messages):
+        parts.append(fault_and_mend(entry.rule, entry.example))
     return "".join(parts)
-
-
-def _block(title: str, value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, indent=2)
-    return f"<h3>{escape(title)}</h3>" + ("" if value is None else f'<pre class="plain">{escape(text)}</pre>')

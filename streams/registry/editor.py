@@ -9,7 +9,7 @@ import msgspec
 
 from streams import accepted_offsets
 from streams.gateway.terms import ANY
-from streams.gateway.verdict import quote, refusal
+from streams.gateway.verdict import RefusalError, finding, quote, refusal, refuse_for
 from streams.registry import writing
 from streams.registry.model import POLICY, ClientId, ClientSecret, Connection, Workspace, hash_secret, in_words
 from streams.registry.oidc import is_safe_url
@@ -88,9 +88,13 @@ class RegistryEditor:
         offsets = accepted_offsets.offsets_for(registry.settings, registry.admin, consumer.start)
         return {"start_offsets": offsets, "start_topic_id": registry.bus and registry.bus.topic_ids["accepted"]}
 
-    def update_connection(self, client_id: str, /, **grants: Any) -> Connection:
+    def update_connection(self, client_id: str, expected: dict[str, Any] | None = None, /, **grants: Any) -> Connection:
+        """`expected` holds members as the caller last saw them. It is refused if another has changed one since."""
+
         def update(_: int) -> Connection:
-            return _fit_to_role(_with(self._connection(client_id), grants, GRANT_FIELDS))
+            new = _fit_to_role(_with(old := self._connection(client_id), grants, GRANT_FIELDS))
+            _require_unchanged(expected or {}, old.public(), new.public())
+            return new
 
         return self._commit("connection.update", update)
 
@@ -197,6 +201,15 @@ def require_kept_snapshots(workspace: Workspace) -> None:
     if not workspace.keep_snapshots:
         what = f'Starting from "snapshots" needs the setting keep_snapshots, which is off in {quote(workspace.name)}.'
         raise refusal("request.invalid", what)
+
+
+def _require_unchanged(expected: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> None:
+    for name, seen in expected.items():
+        if name not in GRANT_FIELDS:
+            raise refusal("request.invalid", f"{quote(name)} is not one of {', '.join(sorted(GRANT_FIELDS))}.")
+        if old[name] != seen and old != new:  # a repeat of a change that has been made is no conflict
+            what = f"Someone has changed {name} meanwhile, to {quote(old[name])}. Nothing was saved."
+            raise RefusalError(refuse_for([finding("request.invalid", what, "Read it again, and redo your edit.")]))
 
 
 def _fit_to_role(connection: Connection) -> Connection:

@@ -49,6 +49,7 @@ _PATH_PARAMETERS: dict[str, tuple[str, Json]] = {
     "rule_id": ("As a violation or a note names it.", {"examples": ["message_id.reused"]}),
     "file": ("The file's name.", {"examples": ["app.js"]}),
 }
+_LINK: Json = {"description": 'Each rule\'s page, as a relative URL with rel="help".', "schema": {"type": "string"}}
 _SECURITY = {
     "bearer": {
         "type": "http",
@@ -117,11 +118,10 @@ def _operation(operation: Operation, tag: str, types: _Types) -> Json:
         "parameters": _path_parameters(operation.route) + _query_parameters(operation.query),
         "responses": {str(status): responses[status] for status in sorted(responses)},
     }
-    if operation.who == "producer":
-        described["parameters"] += [
-            {"name": name, "in": "header", "description": about, "schema": {"type": "string"}}
-            for name, about in TRACE_HEADERS.items()
-        ]
+    described["parameters"] += [
+        {"name": name, "in": "header", "description": about, "schema": {"type": "string"}}
+        for name, about in (TRACE_HEADERS if operation.who == "producer" else operation.headers).items()
+    ]
     if operation.body is not None:
         described["requestBody"] = {"required": True, "content": types.content(operation.body)}
     return described
@@ -136,7 +136,7 @@ def _security(who: Who) -> list[Json]:
 def _refusal_statuses(operation: Operation) -> list[int]:
     occurs = {
         401: operation.who != "public",
-        404: "{" in operation.route or operation.who == "bus-admin",
+        404: ("{" in operation.route or operation.who == "bus-admin") and 404 not in operation.more,
         409: 409 in operation.more,
         413: operation.body is not None,
     }
@@ -151,8 +151,11 @@ def _refusal(status: int, schema: str) -> Json:
         "description": f"{HTTPStatus(status).phrase}{why}.",
         "content": {"application/json": {"schema": ref(schema)}},
     }
+    headers = {"Link": _LINK} if schema == "Refused" else {}
     if status == 429 or status >= 500:
-        response["headers"] = {"Retry-After": {"description": "Whole seconds.", "schema": {"type": "integer"}}}
+        headers["Retry-After"] = {"description": "Whole seconds.", "schema": {"type": "integer"}}
+    if headers:
+        response["headers"] = headers
     return response
 
 

@@ -7,7 +7,7 @@ from ingress import imports
 from ingress import queue_shapes as queues
 from ingress.bulk import MAX_EVENTS
 from ingress.queues import CONSUMERS, QUEUE
-from somgate.portal import evidence, shapes, upkeep
+from somgate.portal import evidence, idempotency, playground, shapes, upkeep
 from somgate.portal import registry_shapes as registry
 from somgate.portal.calls import BUS, TENANT
 from somgate.portal.connections import CONNECTION
@@ -40,6 +40,7 @@ class Operation:
     body: Any = None
     status: int = 200
     more: dict[int, Any] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 def _object(*optional: str, **members: Json) -> Json:
@@ -52,6 +53,8 @@ _HTML = Media({"text/html": _TEXT})
 _STORY_PATH = f"{TENANT}/stories/{{story_id}}"
 _EVENT_STATUS = _object(status={"enum": ["ACCEPTED", "DUPLICATE", "FAILED"]}, status_code={"type": "integer"})
 _SNAPSHOTS = {"type": "array", "items": ref("Message"), "minItems": 1, "maxItems": imports.MAX_SNAPSHOTS}
+_HANDOFF = _object(owner=_TEXT | {"minLength": 1, "maxLength": 1024, "description": "A system id. It is trimmed."})
+_IDEMPOTENCY = {idempotency.HEADER: "16 to 128 printable ASCII characters. A repeat creates no second connection."}
 _VERDICTS = {200: ref("Duplicate"), 409: ref("Refused")}
 
 SCHEMAS = {
@@ -103,7 +106,7 @@ BY_TAG: dict[str, list[Operation]] = {
         Operation("validate", f"POST {TENANT}/validate", "producer", "Get the verdict that a publish would get now",
                   ref("Accepted"), body=ref("Message"), status=202, more=_VERDICTS),
         Operation("playground", f"POST {TENANT}/playground", "anyone",
-                  "Try a message without grants, and see how each stage went", shapes.Trial, body=ref("Message")),
+                  "Try a message, and see how each stage went", shapes.Trial, playground.TrialQuery, ref("Message")),
         Operation("stages", "GET /v1/stages", "public", "List the stages in order", Page[shapes.StageEntry], Paged),
         Operation("samples", "GET /v1/samples", "public",
                   "List a valid message of each SOM type", Page[shapes.Sample], Paged),
@@ -120,7 +123,7 @@ BY_TAG: dict[str, list[Operation]] = {
                   "Search stories, most recently active first", Page[shapes.StorySummary], shapes.StorySearch),
         Operation("story", f"GET {_STORY_PATH}", "anyone", "Get a story's state", ref("StoryState")),
         Operation("handoff", f"POST {_STORY_PATH}/handoff", "admin", "Give a story another owner",
-                  ref("StoryState"), body=_object(owner=_TEXT | {"minLength": 1, "maxLength": 1024})),
+                  ref("StoryState"), body=_HANDOFF),
         Operation("reset_story", f"POST {_STORY_PATH}/reset", "admin",
                   "Forget a story's state, and get what it was", ref("StoryState")),
         Operation("erase_story", f"POST {_STORY_PATH}/erase", "admin",
@@ -194,7 +197,7 @@ BY_TAG: dict[str, list[Operation]] = {
         Operation("connections", f"GET {TENANT}/connections", "reader",
                   "List connections, oldest first", Page[registry.ConnectionView], Paged),
         Operation("create_connection", f"POST {TENANT}/connections", "admin", "Create a connection",
-                  registry.ConnectionWithSecret, body=registry.NewConnection, status=201),
+                  registry.ConnectionWithSecret, body=registry.NewConnection, status=201, headers=_IDEMPOTENCY),
         Operation("connection", f"GET {CONNECTION}", "reader", "Get a connection", registry.ConnectionView),
         Operation("update_connection", f"PATCH {CONNECTION}", "admin", "Change a connection's grants and limits",
                   registry.ConnectionView, body=registry.Grants),
@@ -221,7 +224,9 @@ BY_TAG: dict[str, list[Operation]] = {
     "Pages": [
         Operation("portal_page", "GET /", "public", "Open the portal", _HTML),
         Operation("catalogue_page", "GET /rules", "public", "Open the rule catalogue", _HTML),
-        Operation("rule_page", "GET /rules/{rule_id}", "public", "Open a rule's page", _HTML),
+        Operation("catalogue_folder", "GET /rules/", "public", "Go to the rule catalogue", Media(), status=308),
+        Operation("rule_page", "GET /rules/{rule_id}", "public", "Open a rule's page", _HTML,
+                  more={404: Media(_HTML | {"application/json": ref("Refused")})}),
         Operation("static_file", "GET /static/{file}", "public", "Get one of the portal's files",
                   Media(dict.fromkeys(TYPES.values(), _TEXT)), more={304: Media()}),
     ],

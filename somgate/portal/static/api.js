@@ -7,12 +7,25 @@ let credentials = null;
 const ROOT = new URL("..", import.meta.url).pathname;
 export const underRoot = (path) => ROOT + path.slice(1);
 const storageKey = (name) => `somgate ${ROOT} ${name}`;
+const keptKey = (name) => `somgate kept ${ROOT} ${name}`;
+const PATIENCE = 30_000;
 
-/** This bus's part of the tab's storage. */
-export const tab = new Proxy(sessionStorage, {
-  get: (storage, name) => storage[storageKey(name)],
-  set: (storage, name, value) => Reflect.set(storage, storageKey(name), value),
-});
+const storage = (keyOf) =>
+  new Proxy(sessionStorage, {
+    get: (held, name) => held[keyOf(name)],
+    set: (held, name, value) => Reflect.set(held, keyOf(name), value),
+  });
+const clear = (keyOf) =>
+  Object.keys(sessionStorage).forEach((key) => key.startsWith(keyOf("")) && sessionStorage.removeItem(key));
+
+/** This bus's part of the tab's storage. `kept` outlasts a sign-in that ends by itself. */
+export const tab = storage(storageKey);
+export const kept = storage(keptKey);
+
+class Unanswered extends Error {}
+
+/** Whether a request that failed so may have taken effect. */
+export const inDoubt = (error) => error instanceof Unanswered || error.status >= 500;
 
 export class Refusal extends Error {
   constructor(status, body) {
@@ -30,26 +43,31 @@ export const tenant = () => `/v1/tenants/${encodeURIComponent(session.workspace)
 const exact = (_, value, context) =>
   typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context ? context.source : value;
 
+function unanswered(error) {
+  throw new Unanswered(
+    error.name === "TimeoutError" ? "The bus did not answer in time." : "The bus cannot be reached.",
+  );
+}
+
 async function send(path, options) {
   // Without credentials, a 401 cannot raise the browser's own password box.
-  const response = await fetch(underRoot(path), { credentials: "omit", ...options }).catch(() => {
-    throw new Error("The bus cannot be reached.");
-  });
+  const response = await fetch(underRoot(path), { credentials: "omit", ...options }).catch(unanswered);
   if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
   return response;
 }
 
-export async function request(method, path, body, mayRenew = true) {
-  const headers = { Authorization: `Bearer ${tab.token}` };
+export async function request(method, path, body, options = {}, mayRenew = true) {
+  const headers = { ...options.headers, Authorization: `Bearer ${tab.token}` };
+  const text = typeof body === "object" ? JSON.stringify(body) : body;
   if (body !== undefined) headers["Content-Type"] = "application/json";
   try {
-    return await send(path, { method, headers, body: typeof body === "object" ? JSON.stringify(body) : body });
+    return await send(path, { ...options, method, headers, body: text });
   } catch (error) {
     if (error.status !== 401) throw error;
     if (mayRenew && credentials) {
       try {
         await signIn(credentials);
-        return request(method, path, body, false);
+        return request(method, path, body, options, false);
       } catch (renewal) {
         if (renewal.status !== 401) throw renewal; // an outage is no reason to sign out
       }
@@ -59,7 +77,11 @@ export async function request(method, path, body, mayRenew = true) {
   }
 }
 
-export const call = async (method, path, body) => JSON.parse(await (await request(method, path, body)).text(), exact);
+export async function call(method, path, body, headers) {
+  const response = await request(method, path, body, { headers, signal: AbortSignal.timeout(PATIENCE) });
+  return JSON.parse(await response.text().catch(unanswered), exact);
+}
+
 export const get = (path, values = {}) => call("GET", `${path}?${query(values)}`);
 
 export async function all(path) {
@@ -78,10 +100,12 @@ export async function signIn(given) {
 
 export function forget() {
   credentials = session.who = session.role = null;
-  for (const key of Object.keys(sessionStorage)) if (key.startsWith(storageKey(""))) sessionStorage.removeItem(key);
+  clear(storageKey);
 }
 
+/** With no `reason`, it was asked for. */
 export function signOut(reason) {
+  if (!reason) clear(keptKey);
   forget();
   dispatchEvent(new CustomEvent("signedout", { detail: reason }));
 }

@@ -102,5 +102,8 @@ addEventListener("hashchange", async () => {
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 });
+addEventListener("outdated", () => show());
+// A page that comes back from the browser's memory may lag behind the tab's storage.
+addEventListener("pageshow", (event) => event.persisted && show());
 addEventListener("signedout", (event) => show(event.detail));
 show();

@@ -1,72 +1,36 @@
 import { all, call, get, session, tab, tenant } from "./api.js";
-import { ask, badge, button, count, dialog, empty, field, fill, h, head, load, select, table, toast } from "./dom.js";
-import { grantFields, grantsOf } from "./grants.js";
+import { ask, badge, button, count, dialog, empty, field, h, head, load, problemOf, table, toast } from "./dom.js";
+import { grantFields, grantsOf, nameField, requireUseful } from "./grants.js";
+import { newConnection, showOnce, showSecret } from "./new-connection.js";
+import { verified } from "./outcome.js";
 import { policy } from "./policy.js";
+import { workspaceUpkeep } from "./upkeep.js";
 
 const TONES = { active: "good", suspended: "warn", unverified: "info" };
 export const statusBadge = (status) => badge(TONES[status] ?? "quiet", status);
-const ROLES = [
-  ["producer", "Producer: publishes messages"],
-  ["consumer", "Consumer: pulls messages from its queue"],
-  ["auditor", "Auditor: reads everything, changes nothing"],
-  ["admin", "Admin: manages this workspace"],
-];
 
-const nameField = (value) => field("Name", h("input", { name: "name", value, required: true, maxlength: 256 }));
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
-function showOnce(title, values) {
-  const line = ([label, value]) => {
-    const input = h("input.mono", { value, readonly: true, "aria-label": label, onfocus: () => input.select() });
-    const copy = button("Copy", async () => {
-      input.select();
-      await navigator.clipboard?.writeText(value).then(
-        () => (copy.textContent = "Copied"),
-        () => {},
-      );
-    });
-    return h("div.field", h("span", label), h("div.copy", input, copy));
-  };
-  dialog(title, h("div.stack", h("p.notice", "Copy it now. It is not shown again."), Object.entries(values).map(line)));
-}
-
-const showSecret = ({ name, client_id, client_secret }) =>
-  showOnce(`The secret of ${name}`, { "Client id": client_id, Secret: client_secret });
-
-function create(reload) {
-  const text = (label, name, hint) => field(label, h("input", { name, spellcheck: "false" }), hint);
-  const outside = h(
-    "details",
-    h("summary", "Use an outside OIDC identity instead of a secret"),
-    h(
-      "div.stack",
-      text("Issuer", "issuer"),
-      text("Audience", "audience", "The token's aud, or its client_id if it has no aud."),
-      text("Subject", "subject"),
-      text("Key set URL", "jwks_uri", "Optional. For an issuer whose discovery document cannot be read."),
-    ),
-  );
-  const grants = h("div", grantFields({ role: "producer" }));
-  const role = select({ name: "role", onchange: () => fill(grants, grantFields({ role: role.value })) }, ROLES);
-  ask(
-    "New connection",
-    "Create",
-    [nameField(), field("Role", role), grants, session.busAdmin && outside],
-    async (values) => {
-      const { issuer, audience, subject } = values;
-      const principal = issuer || audience || subject ? { issuer, audience, subject } : null;
-      const asked = {
-        ...grantsOf(values.role, values),
-        role: values.role,
-        principal,
-        jwks_uri: values.jwks_uri || null,
-      };
-      if (asked.role === "producer" && !asked.system_ids.length)
-        throw new Error("A producer needs a system id, or * for any.");
-      const created = await call("POST", `${tenant()}/connections`, asked);
-      if (created.client_secret) showSecret(created);
-      reload();
+/** Starts from the connection as it is now, and sends only what was changed here, with what it was changed from. */
+async function edit(path, done) {
+  const seen = await get(path);
+  const save = verified(
+    (changes) => {
+      const expected = Object.fromEntries(Object.keys(changes).map((name) => [name, seen[name]]));
+      return call("PATCH", path, { ...changes, expected });
     },
+    (changes) => get(path).then((now) => Object.keys(changes).every((name) => same(now[name], changes[name]))),
   );
+  ask(`Edit ${seen.name}`, "Save", [nameField(seen.name), grantFields(seen)], async (values, say) => {
+    const wanted = Object.entries(grantsOf(seen, values));
+    const changes = Object.fromEntries(
+      wanted.filter(([name, value]) => value !== undefined && !same(value, seen[name])),
+    );
+    if (!Object.keys(changes).length) return done("Nothing was changed.");
+    requireUseful(seen.role, changes);
+    await save(changes, say);
+    done("The grants are saved.");
+  });
 }
 
 function actions(connection, reload) {
@@ -74,29 +38,53 @@ function actions(connection, reload) {
   const path = `${tenant()}/connections/${connection.client_id}`;
   const queue = (fate) => (connection.role === "consumer" ? ` Its queue ${fate}.` : "");
   const done = (text) => (toast(text), reload());
+  const current = () =>
+    get(path).catch((error) => (error.status === 404 ? { status: "deleted" } : Promise.reject(error)));
   const confirmed = (verb, warning, act) =>
     button(verb, () => ask(`${verb} ${name}?`, verb, h("p", warning), act, "danger"), "small");
-  const direct = (verb, act) => button(verb, () => act().catch((error) => toast(error.message)), "small");
-  const edit = async (values) => {
-    await call("PATCH", path, grantsOf(connection.role, values));
-    done("The grants are saved.");
+  const direct = (verb, act) => {
+    const failed = (error) => dialog(`${verb} ${name}`, h("p.problem", { role: "alert" }, problemOf(error)));
+    return button(verb, () => act(null, toast).catch(failed), "small");
   };
+  const change = (method, route, past, holds) => {
+    const send = verified(
+      () => call(method, path + route),
+      async () => holds((await current()).status),
+    );
+    return (values, say) => send(values, say).then(() => done(`${name} is ${past}.`));
+  };
+  async function rotate(values, say) {
+    const { rotated_at } = await get(path).catch((error) => Promise.reject(new Error(error.message)));
+    const send = verified(
+      () => call("POST", `${path}/rotate`),
+      async () => (await get(path)).rotated_at !== rotated_at,
+    );
+    const rotated = await send(values, say);
+    if (!rotated.client_secret)
+      throw new Error("The old secret has stopped working, but the answer with the new one was lost. Rotate again.");
+    showSecret(rotated);
+  }
   return [
-    button("Edit", () => ask(`Edit ${name}`, "Save", [nameField(name), grantFields(connection)], edit), "small"),
+    button("Edit", () => edit(path, done).catch((error) => done(error.message)), "small"),
     principal
       ? direct("Challenge", async () =>
           showOnce("The challenge", { Code: (await call("POST", `${path}/challenge`)).challenge }),
         )
-      : confirmed("Rotate", "The old secret and its tokens stop working at once.", async () =>
-          showSecret(await call("POST", `${path}/rotate`)),
-        ),
+      : confirmed("Rotate", "The old secret and its tokens stop working at once.", rotate),
     status === "suspended"
-      ? direct("Resume", () => call("POST", `${path}/resume`).then(() => done(`${name} is resumed.`)))
-      : confirmed("Suspend", `Its requests are refused until it is resumed.${queue("goes on filling")}`, () =>
-          call("POST", `${path}/suspend`).then(() => done(`${name} is suspended.`)),
+      ? direct(
+          "Resume",
+          change("POST", "/resume", "resumed", (now) => !["suspended", "deleted"].includes(now)),
+        )
+      : confirmed(
+          "Suspend",
+          `Its requests are refused until it is resumed.${queue("goes on filling")}`,
+          change("POST", "/suspend", "suspended", (now) => now === "suspended"),
         ),
-    confirmed("Delete", `This cannot be undone.${queue("goes with it, dead letters included")}`, () =>
-      call("DELETE", path).then(() => done(`${name} is deleted.`)),
+    confirmed(
+      "Delete",
+      `This cannot be undone.${queue("goes with it, dead letters included")}`,
+      change("DELETE", "", "deleted", (now) => now === "deleted"),
     ),
   ];
 }
@@ -137,8 +125,12 @@ function listing(connections, reload) {
 
 export function newWorkspace() {
   const name = field("Name", h("input", { name: "name", required: true, maxlength: 63 }), "Letters, digits, - and _.");
-  ask("New workspace", "Create", name, async (values) => {
-    tab.workspace = (await call("POST", "/v1/tenants", values)).name;
+  const create = verified(
+    (values) => call("POST", "/v1/tenants", values),
+    async (values) => (await all("/v1/tenants")).find((each) => each.name === values.name),
+  );
+  ask("New workspace", "Create", name, async (values, say) => {
+    tab.workspace = (await create({ name: values.name.trim() }, say)).name;
     location.reload();
   });
 }
@@ -148,14 +140,16 @@ export function connectionsView() {
   const settings = h("div");
   const reload = () => load(list, async () => listing(await all(`${tenant()}/connections`), reload));
   reload();
-  load(settings, async () => policy(await get(tenant())));
+  const showPolicy = () => load(settings, async () => policy(await get(tenant()), showPolicy));
+  showPolicy();
   const tools = [
     session.busAdmin && button("New workspace", newWorkspace),
-    session.role === "admin" && button("New connection", () => create(reload), "primary"),
+    session.role === "admin" && button("New connection", () => newConnection(reload), "primary"),
   ];
   return [
     head("Connections", "Who may use this workspace, and for what.", tools),
     list,
     h("section.card.pad", h("h2", "Policy"), settings),
+    session.role === "admin" && workspaceUpkeep(),
   ];
 }

@@ -1,4 +1,5 @@
 // Small parts that every view uses. Strings only ever become text nodes or attribute values.
+import { inDoubt, session } from "./api.js";
 
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
 
@@ -119,46 +120,71 @@ export async function load(node, make) {
   }
 }
 
-export function dialog(title, ...content) {
-  const node = h("dialog", { "aria-label": title, onclose: () => node.remove() });
-  fill(
-    node,
-    h(
-      "header",
-      h("h2", title),
-      button("Close", () => node.close()),
-    ),
-    content,
-  );
+function open(node) {
   document.body.append(node);
   node.showModal();
   return node;
 }
 
-/** A form that waits for `act`, and shows its failure. */
+export function dialog(title, ...content) {
+  const node = h("dialog", { "aria-label": title, onclose: () => node.open || node.remove() });
+  const close = button("Close", () => node.close());
+  return open(fill(node, h("header", h("h2", title), close), content));
+}
+
+/** The browser cannot point at a bad value that is folded away or hidden, so the form would do nothing. */
+function showInvalid(control) {
+  for (let at = control; at; at = at.parentElement) if (at.matches("details")) at.open = true;
+  const label = control.closest(".field")?.firstChild.textContent ?? control.name;
+  return `${label}: ${control.validationMessage}`;
+}
+
+/** Why a change failed. */
+export const problemOf = (error) => (inDoubt(error) ? "It is not known whether this happened. " : "") + error.message;
+
+/** A form that waits for `act(values, say)`, and shows its failure. `say(text)` tells how it is going. */
 export function form(verb, fields, act, style = "primary") {
   const problem = h("p.problem", { role: "alert" });
-  const node = h("form.stack", fields, problem, h(`button.button.${style}`, verb));
+  const progress = notice();
+  const node = h("form.stack", { novalidate: true }, fields, progress.node, problem, h(`button.button.${style}`, verb));
   node.onsubmit = async (event) => {
     event.preventDefault();
     if (node.ariaBusy) return;
+    const invalid = node.querySelector(":is(input, select, textarea):invalid");
+    fill(problem, invalid && showInvalid(invalid));
+    if (invalid) return invalid.focus();
     node.ariaBusy = "true";
-    fill(problem);
     try {
-      await act(Object.fromEntries(new FormData(node)));
+      await act(Object.fromEntries(new FormData(node)), progress.say);
     } catch (error) {
-      fill(problem, error.message);
+      fill(problem, problemOf(error));
+      if (!node.isConnected) toast(`${verb}: ${problemOf(error)}`);
     }
+    progress.say("");
     node.ariaBusy = null;
   };
   return node;
 }
 
-/** A form in a dialog, which closes once `act` has succeeded. */
+/** A form in a dialog, which closes once `act` has succeeded. If it is closed too soon, a failure brings it back. */
 export function ask(title, verb, fields, act, style) {
-  const node = dialog(
-    title,
-    form(verb, fields, (values) => act(values).then(() => node.close()), style),
+  let waiting = false;
+  async function settle(values, say) {
+    waiting = true;
+    try {
+      await act(values, say);
+    } catch (error) {
+      if (!node.open && session.who) open(node);
+      throw error;
+    } finally {
+      waiting = false;
+    }
+    node.close();
+  }
+  const node = dialog(title, form(verb, fields, settle, style));
+  node.addEventListener(
+    "close",
+    () => waiting && toast("It was sent, and closing does not stop it. The outcome follows."),
   );
   node.querySelector("form :is(input, select, textarea)")?.focus();
 }

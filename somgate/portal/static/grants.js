@@ -10,11 +10,13 @@ const STARTS = [
 const list = (name, values) => h("textarea.mono", { name, rows: 3, spellcheck: "false" }, values.join("\n"));
 const number = (name, value, more) => h("input", { name, value, type: "number", ...more });
 
+export const nameField = (value) => field("Name", h("input", { name: "name", value, required: true, maxlength: 256 }));
+
 function startFields() {
-  const input = h("input", { name: "since", type: "datetime-local", step: 1 });
+  const input = h("input", { name: "since", type: "datetime-local", step: 1, required: true, max: "9999-12-31T23:59" });
   const since = field("Since", input, "In this browser's time zone.");
   const start = select({ name: "start" }, STARTS);
-  start.onchange = () => (since.hidden = !(input.required = start.value === "time"));
+  start.onchange = () => (since.hidden = input.disabled = start.value !== "time");
   start.onchange();
   return [field("Starts with", start, "Snapshots need the policy that keeps them."), since];
 }
@@ -23,12 +25,14 @@ function startFields() {
 export function grantFields(connection) {
   const { client_id, role, system_ids = [], message_types = ["*"], max_receives = 10 } = connection;
   const [producer, consumer] = [role === "producer", role === "consumer"];
-  const systems = consumer ? "Whose messages it gets. One a line, or none for all." : "One a line, or * for any.";
+  const systems = consumer
+    ? "Whose messages it gets. Split by commas or lines, or none for all."
+    : "Split by commas or lines, or * for any.";
   return h(
     "div.pair",
     (producer || consumer) && [
       field("System ids", list("system_ids", system_ids), systems),
-      field("Message types", list("message_types", message_types), "One a line: a type, link.* or *."),
+      field("Message types", list("message_types", message_types), "Each is a type, link.* or *."),
     ],
     producer &&
       field(
@@ -59,21 +63,32 @@ export function grantFields(connection) {
 }
 
 /** The members that the form's `values` give. Those that it had no field for are left out. */
-export function grantsOf(role, values) {
-  const lines = (text) =>
-    text
-      ?.split("\n")
-      .map((line) => line.trim())
-      .filter(Boolean);
+export function grantsOf({ role, system_ids: held = [] }, values) {
+  // A system id may hold a comma or a space, so a line that is granted already stays whole.
+  const entries = (text, separator) => {
+    const split = (line) => (held.includes(line) ? line : line.split(separator).map((each) => each.trim()));
+    return text === undefined ? text : [...new Set(text.split(/\r?\n/).flatMap(split).filter(Boolean))];
+  };
   const amount = (text) => (text === "" ? null : text && Number(text));
   return {
-    name: values.name,
-    system_ids: lines(values.system_ids),
-    message_types: lines(values.message_types),
+    name: values.name.trim(),
+    system_ids: entries(values.system_ids, /[,;\t]/),
+    message_types: entries(values.message_types, /[,;\s]/),
     daily_quota: amount(values.daily_quota),
     rate_limit: amount(values.rate_limit),
     max_receives: amount(values.max_receives),
     start: values.start === "time" ? new Date(values.since).toISOString() : values.start,
     read_snapshots: role === "producer" ? "read_snapshots" in values : undefined,
   };
+}
+
+/** Throws for grants with which a connection could do nothing. */
+export function requireUseful(role, { name, system_ids, message_types }) {
+  if (name === "") throw new Error("The name is blank.");
+  if (role === "producer" && system_ids?.length === 0)
+    throw new Error("A producer needs a system id, or * for any. To stop it, suspend it.");
+  if (message_types?.length === 0)
+    throw new Error(
+      `With no message type it could ${role === "producer" ? "send" : "get"} nothing. Name one, or * for all.`,
+    );
 }

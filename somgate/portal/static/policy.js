@@ -1,6 +1,7 @@
 // A workspace's policy: a form for admins, and a list for auditors.
-import { call, session, tenant } from "./api.js";
+import { call, get, session, tenant } from "./api.js";
 import { ask, checkbox, facts, field, form, h, select, toast } from "./dom.js";
+import { verified } from "./outcome.js";
 
 // Each member, its label, and the value that accepts.
 const VERDICTS = [
@@ -15,7 +16,8 @@ const SWITCHES = [
 const REMOVAL =
   "The kept snapshots are removed. If you turn this on again, only those that the accepted topic still holds come back.";
 
-export function policy(saved) {
+/** `redraw()` is called after a save, so that another admin's changes show too. */
+export function policy(saved, redraw) {
   if (session.role !== "admin") {
     const pairs = [
       ...VERDICTS.map(([name, label]) => [label, saved[name] === "refuse" ? "Refused" : "Accepted with a note"]),
@@ -38,20 +40,26 @@ export function policy(saved) {
     ),
   ];
 
-  async function submit(values) {
+  const path = tenant();
+  const send = verified(
+    (changes) => call("PATCH", path, changes),
+    (changes) => get(path).then((now) => Object.keys(changes).every((name) => now[name] === changes[name])),
+  );
+
+  async function submit(values, say) {
     const wanted = [
       ...VERDICTS.map(([name]) => [name, values[name]]),
       ...SWITCHES.map(([name]) => [name, name in values]),
     ];
     // Only what was changed here, so that a form left open cannot undo another admin's change.
     const changes = Object.fromEntries(wanted.filter(([name, value]) => value !== saved[name]));
-    const save = async () => {
-      await call("PATCH", tenant(), changes);
-      Object.assign(saved, changes);
+    const save = async (_, tell) => {
+      await send(changes, tell);
+      redraw();
       toast("The policy is saved.");
     };
-    if (!Object.keys(changes).length) toast("Nothing was changed.");
-    else if (changes.keep_snapshots !== false) await save();
+    if (!Object.keys(changes).length) (redraw(), toast("Nothing was changed."));
+    else if (changes.keep_snapshots !== false) await save(values, say);
     else ask("Stop keeping snapshots?", "Remove them", h("p", REMOVAL), save, "danger");
   }
   return form("Save the policy", fields, submit, "plain");

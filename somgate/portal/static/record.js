@@ -43,7 +43,7 @@ export function showRecord(scope, id) {
           Record: record.id,
         }),
       ),
-      findingList(findings, tone, message.reveal),
+      findingList(binary ? findings : message.findings, tone, message.reveal),
       binary && h("p.notice", "The body is not UTF-8, so it is shown in base64."),
       body_truncated && h("p.notice", "At most the start of this body was kept."),
       body && message.node,

@@ -12,7 +12,9 @@ export function signInView(reason, done) {
       field("Secret", input("client_secret", "password", "current-password")),
     ],
     async (values) => {
-      await signIn({ client_id: values.client_id.trim(), client_secret: values.client_secret.trim() });
+      await signIn({ client_id: values.client_id.trim(), client_secret: values.client_secret.trim() }).catch(
+        (error) => Promise.reject(new Error(error.message)), // a failed sign-in leaves nothing in doubt
+      );
       done();
     },
   );

@@ -1,12 +1,14 @@
 // One story: its state from the worker, and what aired and its timeline from the index.
-import { address, call, get, session, tenant } from "./api.js";
-import { ask, badge, button, empty, facts, failure, field, fill, h, loading, notice, select, toast } from "./dom.js";
+import { address, get, session, tenant } from "./api.js";
+import { badge, button, empty, facts, failure, fill, h, loading, notice, select } from "./dom.js";
 import { evidenceButton } from "./evidence.js";
 import { feed, repeat } from "./feed.js";
+import { handOff } from "./hand-off.js";
 import { onAirPanel } from "./on-air.js";
 import { storyName } from "./record.js";
 import { mayReadIndex, typeBadge } from "./stories.js";
 import { timelineRows, withMarks } from "./timeline.js";
+import { eraseStory, resetStory } from "./upkeep.js";
 
 const storyPath = (id) => `${tenant()}/stories/${encodeURIComponent(id)}`;
 
@@ -17,27 +19,7 @@ function statePanel(id, signal, changed) {
   const stale = notice();
   let drawn;
 
-  function handOff(state) {
-    const owner = field(
-      "New owner",
-      h("input", { name: "owner", required: true, maxlength: 1024 }),
-      `A system id. ${state.owner} owns the story now.`,
-    );
-    ask("Hand off the story", "Hand off", owner, async (values) => {
-      draw(await call("POST", `${path}/handoff`, values));
-      toast(`${values.owner} now owns the story.`);
-    });
-  }
-
-  function reset({ story_type }) {
-    const warning = `The bus forgets that the story is ${story_type}, and its owner, sequence number and assets. It takes the next snapshot as a first one. The messages stay on record.`;
-    const act = async () => {
-      await call("POST", `${path}/reset`);
-      draw(null);
-      toast("The story is reset.");
-    };
-    ask("Reset the story?", "Reset", h("p", warning), act, "danger");
-  }
+  const erase = (state) => button("Erase…", () => eraseStory(path, state));
 
   function draw(state) {
     stale.say("");
@@ -48,6 +30,7 @@ function statePanel(id, signal, changed) {
         node,
         stale.node,
         empty("No state", "No snapshot of this story has been accepted, or it was reset since."),
+        session.role === "admin" && h("div.buttons", erase(null)),
       );
     const assets = Object.entries(state.assets).map(([asset, type]) =>
       h("li", h("span.mono", asset), badge("quiet", type)),
@@ -71,8 +54,9 @@ function statePanel(id, signal, changed) {
       session.role === "admin" &&
         h(
           "div.buttons",
-          button("Hand off…", () => handOff(state)),
-          button("Reset…", () => reset(state)),
+          button("Hand off…", () => handOff(path, state, draw)),
+          button("Reset…", () => resetStory(path, state, () => draw(null))),
+          erase(state),
         ),
     );
   }

@@ -15,3 +15,11 @@ def enter(page, client, view, **parameters):
 
 def press(holder, name):
     holder.get_by_role("button", name=name, exact=True).first.click()
+
+
+def enter_as_bus_admin(page, bus, workspace, view):
+    page.goto(f"/#token={bus.admin_token}")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    if (choice := page.get_by_label("Workspace", exact=True)).count():
+        choice.select_option(workspace)
+    page.goto(f"/#/{view}")

@@ -118,6 +118,8 @@ def test_an_admin_signs_in_by_keyboard_hands_off_and_manages_connections(page, b
 
     press(page, "Hand off…")
     page.keyboard.type("demo-mam\n")
+    page.get_by_label("all the same").check()
+    press(page, "Hand off")
     expect(page.locator(".timeline")).to_contain_text("Handed off")
     assert client.story(STORY).json()["owner"] == "demo-mam"
 

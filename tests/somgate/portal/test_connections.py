@@ -95,3 +95,16 @@ def test_connections_page_oldest_first(desk):
 def test_a_wrong_body_creates_nothing(desk, body):
     assert rules(desk.admin.request("POST", "connections", body).json()) == ["request.invalid"]
     assert len(pages(desk.admin, "connections")) == 4
+
+
+def test_a_repeated_idempotency_key_makes_no_second_connection(admin):
+    def create(name, key="k" * 16):
+        return admin.request("POST", "connections", {"name": name, "role": "auditor"}, {"Idempotency-Key": key})
+
+    first = create("Desk").json()
+    assert create("Desk").json() == first
+    assert "An earlier attempt" in create("Other").json()["message"]
+    assert create("Desk", "short").status_code == 400
+    admin.request("POST", f"connections/{first['client_id']}/rotate")
+    assert first["client_secret"] not in create("Desk").text
+    assert len(pages(admin, "connections")) == 2

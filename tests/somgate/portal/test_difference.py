@@ -46,3 +46,10 @@ def test_many_and_long_changes_are_cut_and_say_so():
 def test_the_deepest_message_that_the_bus_accepts_is_compared():
     before, after = ('{"a":' * 254 + digit + "}" * 254 for digit in "12")
     assert [change[2:] for change in changes(before, after)] == [("1", "2")]
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 2000), (700, 0), (700, 2000)])
+def test_a_change_anywhere_in_a_long_value_is_visible(start, end):
+    before, after = (json.dumps({"body": "a" * start + word + "z" * end}) for word in ("guilty", "cleared"))
+    ((_, _, was, now),) = changes(before, after)
+    assert ("guilty" in was, "cleared" in now, len(was + now) < 300) == (True, True, True)

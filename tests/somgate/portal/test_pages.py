@@ -1,14 +1,22 @@
 import re
 from html import escape
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 import requests
 
+from schemas import load_pack
 from somgate.portal import pages as portal_pages
+from somgate.portal.example_html import fault_and_mend
+from somgate.portal.mending import mended
 from streams.gateway import catalogue
+from streams.gateway.examples import Messages
+from streams.gateway.memory import MemoryLedger
+from streams.gateway.som import SomStage
+from streams.gateway.stages import Gateway
 from streams.records import encode
-from tests.messages import rules
+from tests.messages import rules, snapshot
 from tests.somgate.portal.desk import pages
 
 STATIC = Path(portal_pages.__file__).parent / "static"
@@ -82,3 +90,36 @@ def test_an_unchanged_file_is_not_sent_again(bus):
     first = requests.get(url)
     assert first.content == (STATIC / "app.js").read_bytes()
     assert requests.get(url, headers={"If-None-Match": first.headers["ETag"]}).status_code == 304
+
+
+def test_a_browser_gets_a_page_for_the_folder_and_for_a_mistyped_id(bus):
+    assert requests.get(f"{bus.url}/rules/").url == f"{bus.url}/rules"
+    for typed, root in ("message_id.resued", "../"), ("Message_ID.reused/", "../../"):
+        answer = requests.get(f"{bus.url}/rules/{typed}", headers={"Accept": "text/html"})
+        assert (answer.status_code, f'href="{root}rules/message_id.reused"' in answer.text) == (404, True)
+    assert "<i>" not in requests.get(f"{bus.url}/rules/<i>", headers={"Accept": "text/html"}).text
+
+
+def test_each_mended_example_is_accepted_and_its_fault_is_marked_in_a_short_excerpt():
+    for entry in catalogue.entries():
+        if isinstance(example := entry.example, Messages) and (good := mended(entry.rule.id, example)):
+            ledger, gateway = MemoryLedger(), Gateway(SomStage(load_pack()))
+            for earlier in example.earlier:
+                ledger.publish(gateway, encode(earlier), example.terms)
+            verdict = ledger.publish(gateway, encode(good), example.terms)
+            assert (verdict.accepted, entry.rule.id in str(verdict)) == (True, False), entry.rule.id
+            shown = fault_and_mend(entry.rule, example)
+            assert "hit bad" in shown or "<mark>" in shown, entry.rule.id
+            assert shown.count('class="line') < 90, entry.rule.id
+
+
+def test_a_refusal_links_to_the_page_of_each_of_its_rules(bus, regular):
+    for answer, expected in [
+        (regular.publish(b"{"), ["message.not_json"]),
+        (regular.bulk([snapshot(headline=1, slug=2)]), ["story-context.type"]),
+        (regular.story("no/such"), ["story.not_found"]),
+        (requests.get(f"{bus.url}/nothing"), ["route.not_found"]),
+        (regular.publish(snapshot()), []),
+    ]:
+        links = re.findall(r'<(.*?)>; rel="help"', answer.headers.get("Link", ""))
+        assert [urljoin(answer.url, link) for link in links] == [f"{bus.url}/rules/{rule}" for rule in expected]
