@@ -45,6 +45,8 @@ class AuditClient:
 
     def download(self, route: str, query: dict[str, str], output: IO[bytes]) -> None:
         headers = self._client.download(f"{self._scope}/{route}", output.write, query)
+        if sampled := headers.get("Somgate-Sampled"):
+            print(f"somgate: {printable(sampled)}", file=sys.stderr)
         if reason := headers.get("Somgate-Incomplete"):
             print(f"somgate: this export is not complete. {printable(reason)}", file=sys.stderr)
         else:

@@ -49,6 +49,10 @@ async def export_refusals(request: web.Request) -> web.StreamResponse:
         "Content-Disposition": f'attachment; filename="refusals.{extension}"',
         **await export_gaps.headers(request, workspace, query.since, query.story_id, page.complete),
     }
+    counts = await ask(request, workspace, lambda db: refusals.chart(db, workspace, query, now_ms()))
+    if counts.records < counts.total:
+        rows = f"Its {counts.records} rows stand for {counts.total} attempts"
+        headers["Somgate-Sampled"] = f"{rows}, because bursts are sampled. Each row has its count in attempts."
     response = web.StreamResponse(headers=PRIVATE | headers)
     await response.prepare(request)
     await response.write(head + write(page.items))

@@ -12,7 +12,7 @@ from ingress.queries import query_of
 from somgate.portal import idempotency
 from somgate.portal.calls import CHANGING, TENANT, answer, readable_workspace, require_bus_admin
 from somgate.portal.paging import Paged, page_in_memory
-from somgate.portal.registry_shapes import Grants, NewConnection, NewWorkspace, Policy, Session
+from somgate.portal.registry_shapes import ConnectionQuery, Grants, NewConnection, NewWorkspace, Policy, Session
 from streams.gateway.verdict import quote, refusal
 from streams.registry.editor import RegistryEditor
 from streams.registry.model import Connection, Workspace
@@ -60,9 +60,10 @@ async def update_workspace(request: web.Request) -> web.Response:
 
 @routes.get(f"{TENANT}/connections", name="connections")
 async def list_connections(request: web.Request) -> web.Response:
-    name, query = await readable_workspace(request), query_of(request, Paged)
-    live = (await _current(request)).live_connections(name)
-    return answer(page_in_memory(live, query, Connection.public, lambda each: (each.created_at, each.client_id)))
+    name, query = await readable_workspace(request), query_of(request, ConnectionQuery)
+    known = [each for each in list((await _current(request)).connections.values()) if each.workspace == name]
+    shown = [each for each in known if each.deleted_at is None or (query.deleted and not each.orphaned)]
+    return answer(page_in_memory(shown, query, Connection.public, lambda each: (each.created_at, each.client_id)))
 
 
 @routes.post(f"{TENANT}/connections", name="create_connection")

@@ -1,9 +1,10 @@
 """Bodies of the routes about sessions, workspaces and connections."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
+from somgate.portal.paging import Paged
 from somgate.portal.shapes import Instant
 from streams.registry.model import (
     ClientId,
@@ -84,6 +85,10 @@ class ConnectionWithSecret(ConnectionView):
 
 class ConnectionWithChallenge(ConnectionView):
     challenge: str
+
+
+class ConnectionQuery(Paged, kw_only=True):
+    deleted: Annotated[bool, Meta(description="List the deleted ones too.")] = False
 
 
 class Grants(Struct, forbid_unknown_fields=True, kw_only=True):

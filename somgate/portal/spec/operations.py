@@ -195,7 +195,7 @@ BY_TAG: dict[str, list[Operation]] = {
     ],
     "Connections": [
         Operation("connections", f"GET {TENANT}/connections", "reader",
-                  "List connections, oldest first", Page[registry.ConnectionView], Paged),
+                  "List connections, oldest first", Page[registry.ConnectionView], registry.ConnectionQuery),
         Operation("create_connection", f"POST {TENANT}/connections", "admin", "Create a connection",
                   registry.ConnectionWithSecret, body=registry.NewConnection, status=201, headers=_IDEMPOTENCY),
         Operation("connection", f"GET {CONNECTION}", "reader", "Get a connection", registry.ConnectionView),

@@ -84,10 +84,10 @@ export async function call(method, path, body, headers) {
 
 export const get = (path, values = {}) => call("GET", `${path}?${query(values)}`);
 
-export async function all(path) {
+export async function all(path, values) {
   const items = [];
   for (let page = { next: undefined }; page.next !== null; items.push(...page.items)) {
-    page = await get(path, { limit: 500, cursor: page.next });
+    page = await get(path, { ...values, limit: 500, cursor: page.next });
   }
   return items;
 }

@@ -5,6 +5,7 @@ import { connectionsView, newWorkspace } from "./connections.js";
 import { consumersView } from "./consumers.js";
 import { deadLettersView } from "./dead-letters.js";
 import { button, empty, failure, fill, h, loading, select, showSection } from "./dom.js";
+import { messageView } from "./message.js";
 import { playgroundView } from "./playground.js";
 import { signInView } from "./sign-in.js";
 import { storiesView } from "./stories.js";
@@ -13,6 +14,7 @@ import { storyView } from "./story.js";
 const VIEWS = new Map([
   ["stories", { view: storiesView, section: "stories" }],
   ["story", { view: storyView, section: "stories" }],
+  ["message", { view: messageView, section: "stories", readers: true }],
   ["audit", { view: auditView, section: "audit", readers: true }],
   ["actions", { view: actionsView, section: "audit", readers: true }],
   ["consumers", { view: consumersView, section: "consumers", readers: true }],

@@ -11,7 +11,7 @@ function roundTop(peak) {
     .find((top) => top >= peak && top % 2 === 0);
 }
 
-export function chart({ start, step_seconds, intervals, total, series }, choose) {
+export function chart({ start, step_seconds, intervals, total, records, series }, choose) {
   if (!total) return empty("Nothing to chart", "No refusal matches in this period.");
   const shown = series.slice(0, series.length > COLOURS + 1 ? COLOURS : COLOURS + 1);
   const others = series.slice(shown.length);
@@ -68,6 +68,12 @@ export function chart({ start, step_seconds, intervals, total, series }, choose)
         [0, 0.25, 0.5, 0.75, 1].map((share) => h("span", when(share * intervals))),
       ),
     ),
-    h("div.legend", h("p.total", h("b", total.toLocaleString("en")), " refused"), h("ul", legend)),
+    h(
+      "div.legend",
+      h("p.total", h("b", total.toLocaleString("en")), " refused"),
+      records < total &&
+        h("p.sampled.muted", `Bursts are sampled, so ${count(records, "row")} of the list and exports stand for them.`),
+      h("ul", legend),
+    ),
   );
 }

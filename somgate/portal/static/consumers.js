@@ -97,17 +97,22 @@ export function consumersView(_, signal) {
     );
   }
 
+  function doubt(error) {
+    say(`Not up to date. ${error.message}`);
+    content.classList.add("stale");
+  }
+
   async function refresh() {
     try {
       draw((await get(`${tenant()}/consumers`)).items);
       content.classList.remove("stale");
     } catch (error) {
-      if (listed !== undefined) (say(`Not up to date. ${error.message}`), content.classList.add("stale"));
+      if (listed !== undefined) doubt(error);
       else if (!content.textContent.includes(error.message)) fill(content, failure(error, refresh));
     }
   }
 
-  repeat(refresh, QUEUE_PAUSE, signal);
+  repeat(refresh, QUEUE_PAUSE, signal, (error) => listed !== undefined && doubt(error));
   return [
     head("Consumers", "What waits in each queue. A consumer that reads Kafka directly has none, and is not listed."),
     h("section.card.queues", { "aria-label": "Queues" }, notices, content),

@@ -126,20 +126,23 @@ export function deadLettersView({ id = "" }, signal) {
     tools.hidden = !dead;
   }
 
+  // Before the first status, the list shows the failure.
+  const doubt = (error) => dead !== undefined && say(`Not up to date. ${error.message}`);
+
   async function readStatus() {
     try {
       ({ dead } = await get(`${path}/status`));
       say("");
       describe();
     } catch (error) {
-      if (dead !== undefined) say(`Not up to date. ${error.message}`); // before that, the list shows the failure
+      doubt(error);
     }
   }
 
   fill(tools, admin && [confirmed("redrive"), confirmed("discard")]);
   describe();
   relist();
-  repeat(readStatus, QUEUE_PAUSE, signal);
+  repeat(readStatus, QUEUE_PAUSE, signal, doubt);
   get(`${tenant()}/connections/${encodeURIComponent(id)}`).then(
     (connection) => (({ name } = connection), describe()),
     (error) => toast(error.message),

@@ -72,6 +72,7 @@ export const evidenceButton = (scope) =>
 /** Saves an export of refusals, or first asks if it is not complete. */
 export async function saveExport(response, name) {
   const file = await whole(response);
+  if (response.headers.has("Somgate-Sampled")) toast(response.headers.get("Somgate-Sampled"));
   if (response.headers.get("Somgate-Index-Complete") === "true") return save(file, name);
   const reason = h("p.notice", { role: "alert" }, response.headers.get("Somgate-Incomplete"));
   const saveAnyway = button("Save it anyway", () => {

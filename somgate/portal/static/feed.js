@@ -1,20 +1,33 @@
 // A paged list that keeps itself current.
 import { button, failure, fill, h, loading, notice, table } from "./dom.js";
 
-/** Calls `work` now, and then again after each pause while the tab is visible. */
-export async function repeat(work, milliseconds, signal) {
-  await work();
+const OVERDUE = 3000;
+export const BEHIND = "The index is behind Kafka, or cannot reach it, so the latest records may be missing.";
+
+/**
+ * Calls `work` now, and then again after each pause while the tab is visible. A bus that is frozen gives no error for a
+ * long time, so `late(error)` is called whenever `work` is overdue.
+ */
+export async function repeat(work, milliseconds, signal, late) {
+  async function watched() {
+    const timer = late && setTimeout(() => late(new Error("The bus is slow to answer.")), OVERDUE);
+    await work();
+    clearTimeout(timer);
+  }
+  await watched();
   while (!signal.aborted) {
     await new Promise((resume) => setTimeout(resume, milliseconds));
-    if (!signal.aborted && !document.hidden) await work();
+    if (!signal.aborted && !document.hidden) await watched();
   }
 }
 
 /**
  * `page(cursor)` fetches a page, `row(item)` makes its element and `nothing()` the empty state.
  * New items come at the start, or with `growsAtEnd` at the end. Rows that did not change are left alone.
+ * An item of an earlier fetch leaves once `keep(item)` is false. `current(yes)` is told whether the list is up to date.
  */
-export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (item) => item.id, growsAtEnd, live }) {
+export function feed({ page, row, nothing, signal, growsAtEnd, live, current, ...options }) {
+  const { list = h("ul.rows"), key = (item) => item.id, keep = () => true, behind = BEHIND } = options;
   const { node: notices, say } = notice();
   const foot = h("div.foot", loading());
   const more = button("Show more", () => update(true));
@@ -32,10 +45,12 @@ export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (i
     const others = (atEnd ? (items ?? []).slice(0, last.from) : items).filter((item) => !fresh.has(key(item)));
     if (atEnd) {
       [items, next] = [[...others, ...got.items], got.next];
-    } else if (others.length === items.length) {
-      [items, next, last] = [got.items, got.next, { cursor: null, from: 0 }]; // so many are new that a gap would open
+    } else if (!got.next || others.length === items.length) {
+      // The first page is all that is left, or so many are new that a gap would open.
+      [items, next, last] = [got.items, got.next, { cursor: null, from: 0 }];
     } else {
-      items = [...got.items, ...others];
+      if (!others.every(keep)) next = null;
+      items = [...got.items, ...others.filter(keep)];
       last.from = items.length;
     }
     return got.complete;
@@ -50,7 +65,13 @@ export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (i
       if (node === place) place = place.nextSibling;
       else list.insertBefore(node, place);
     }
-    if (!(next && more.parentNode)) fill(foot, next ? more : !items.length && nothing());
+    const ending = next ? more : !items.length && nothing();
+    if (!ending || !ending.isEqualNode(foot.firstChild)) fill(foot, ending); // it may hold the focus
+  }
+
+  function doubt(reason) {
+    say(reason && `Not up to date. ${reason}`);
+    current?.(!reason);
   }
 
   function update(further = false) {
@@ -58,9 +79,10 @@ export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (i
       try {
         const complete = await fetchInto(further);
         draw();
-        say(complete ? "" : "The index is catching up, so the latest records may be missing.");
+        doubt(complete ? "" : behind);
       } catch (error) {
-        if (items) say(`Not up to date. ${error.message}`);
+        current?.(false);
+        if (items) doubt(error.message);
         else if (!foot.textContent.includes(error.message))
           fill(
             foot,
@@ -70,7 +92,8 @@ export function feed({ page, row, nothing, signal, list = h("ul.rows"), key = (i
     }));
   }
 
-  repeat(() => (!items || (live?.() ?? true)) && update(), 1000, signal);
+  const late = (error) => items && doubt(error.message);
+  repeat(() => (!items || (live?.() ?? true)) && update(), 1000, signal, late);
   return { notices, list, foot, parts: [notices, list, foot] };
 }
 

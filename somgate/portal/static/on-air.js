@@ -2,7 +2,7 @@
 import { address, get, tenant } from "./api.js";
 import { badge, count, failure, fill, h, loading, notice, time } from "./dom.js";
 import { exposures } from "./exposures.js";
-import { repeat } from "./feed.js";
+import { BEHIND, repeat } from "./feed.js";
 import { isKill } from "./stories.js";
 
 /** The tone, the answer, and what qualifies it. All is clear only if nothing can be missing. */
@@ -113,20 +113,25 @@ export function onAirPanel(id, signal, { storyType, fetched }) {
     );
   }
 
+  function doubt(error) {
+    say(`Not up to date. ${error.message}`);
+    draw(false);
+  }
+
   async function refresh() {
     try {
       overview = await get(`${tenant()}/on-air`, { story_id: id });
       if (signal.aborted) return;
       fetched(overview);
-      say(overview.complete ? "" : "The index is catching up, so tellings and acks may be missing.");
+      say(overview.complete ? "" : `Not up to date. ${BEHIND}`);
       draw(true);
     } catch (error) {
-      if (overview) (say(`Not up to date. ${error.message}`), draw(false));
+      if (overview) doubt(error);
       else if (!waiting.textContent.includes(error.message)) fill(waiting, failure(error, refresh));
     }
   }
 
-  repeat(refresh, 1000, signal);
+  repeat(refresh, 1000, signal, (error) => overview && doubt(error));
   return h(
     "section.card.on-air",
     { "aria-label": "On air" },

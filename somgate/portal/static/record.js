@@ -6,6 +6,7 @@ import { marked } from "./json.js";
 export const ruleLink = (rule) => h("a.rule", { href: underRoot(`/rules/${encodeURIComponent(rule)}`) }, rule);
 export const storyName = (id) => (id === "" ? "(empty id)" : id);
 export const storyLink = (id) => h("a.mono", { href: address("story", { id }) }, storyName(id));
+const messageLink = (id) => h("a.mono", { href: address("message", { id }) }, id);
 export const sender = (item) => item.producer_name ?? item.producer ?? "Unidentified";
 
 /** Numbered as the marks in the message are. `point(n)` is called when a path is chosen. */
@@ -41,6 +42,7 @@ export function showRecord(scope, id) {
           System: record.system_id,
           Via: { http: "HTTP", kafka: "Kafka" }[record.via],
           Record: record.id,
+          "Message id": record.producer && record.message_id ? messageLink(record.message_id) : null,
         }),
       ),
       findingList(binary ? findings : message.findings, tone, message.reveal),

@@ -8,19 +8,50 @@ export const typeBadge = (type) => badge(Object.hasOwn(TONES, type) ? TONES[type
 export const isKill = (type) => type === "KILLED" || type === "SPIKED";
 export const mayReadIndex = () => session.role !== "producer" && session.index;
 
-function row({ story_id, snapshot, accepted, refused, active_at }) {
+const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
+
+function row({ story_id, snapshot, accepted, refused, active_at, earlier_headline, erased_at, reset_at }) {
+  const remarks = [earlier_headline && `earlier “${earlier_headline}”`, erased_at && "erased"].filter(Boolean);
   return h(
     "li",
     h(
       "a.story-row",
       { href: address("story", { id: story_id }) },
-      snapshot ? typeBadge(snapshot.story_type) : badge("quiet", "No snapshot"),
-      h("span.name", h("strong", snapshot?.headline || storyName(story_id)), h("span.mono.muted", storyName(story_id))),
+      snapshot && !reset_at ? typeBadge(snapshot.story_type) : badge("quiet", reset_at ? "Reset" : "No snapshot"),
+      h(
+        "span.name",
+        h("strong", snapshot?.headline || storyName(story_id)),
+        h("span.mono.muted", storyName(story_id)),
+        remarks.length > 0 && h("span.muted", remarks.join(", ")),
+      ),
       h("span.muted", `${accepted.toLocaleString("en")} accepted`),
       h("span", refused > 0 && badge("bad", `${refused.toLocaleString("en")} refused`)),
       time(active_at),
     ),
   );
+}
+
+/** A message with that id, if there is one. A story's id may be a UUID too. */
+async function messageRow(id) {
+  try {
+    const { verdict, story_id } = await get(`${tenant()}/messages/${id}`, { limit: 1 });
+    const story = story_id === null ? "Of no story" : `Of ${storyName(story_id)}`;
+    const name = h("span.name", h("strong", `Message ${id}`), h("span.mono.muted", story));
+    return h(
+      "a.story-row",
+      { href: address("message", { id }) },
+      badge(verdict === "accepted" ? "good" : "bad", verdict),
+      name,
+    );
+  } catch (error) {
+    const missing = error.rule === "route.not_found";
+    return h("p.notice", missing ? error.message : `It could not be looked up as a message id. ${error.message}`);
+  }
+}
+
+function noMatch(id) {
+  const link = (view) => h("a", { href: address(view, { id }) }, `a ${view} id`);
+  return empty("No story matches", ["Look it up as ", link("story"), ", or as ", link("message"), "."]);
 }
 
 function lookUp() {
@@ -42,7 +73,7 @@ export function storiesView({ q = "" }, signal) {
     value: q,
     maxlength: 200,
     "aria-label": "Search stories",
-    placeholder: "Search headlines, slugs and ids",
+    placeholder: "Search headlines, slugs, story and message ids",
   });
   let searching, typing;
 
@@ -55,13 +86,12 @@ export function storiesView({ q = "" }, signal) {
       page: (cursor) => get(`${tenant()}/stories`, { q: words, cursor, limit: 25 }),
       key: (story) => story.story_id,
       row,
-      nothing: () =>
-        words
-          ? empty("No story matches", h("a", { href: address("story", { id: words }) }, "Look it up as a story id"))
-          : empty("No stories yet", "A story shows here once a message names it."),
+      nothing: () => (words ? noMatch(words) : empty("No stories yet", "A story shows here once a message names it.")),
       signal: AbortSignal.any([signal, searching.signal]),
     });
-    fill(results, parts);
+    const message = h("div");
+    fill(results, message, parts);
+    if (UUID.test(words)) messageRow(words).then((found) => fill(message, found));
   }
   input.oninput = () => {
     clearTimeout(typing);

@@ -1,6 +1,6 @@
 // One story: its state from the worker, and what aired and its timeline from the index.
 import { address, get, session, tenant } from "./api.js";
-import { badge, button, empty, facts, failure, fill, h, loading, notice, select } from "./dom.js";
+import { badge, button, empty, facts, failure, fill, h, loading, notice, select, time } from "./dom.js";
 import { evidenceButton } from "./evidence.js";
 import { feed, repeat } from "./feed.js";
 import { handOff } from "./hand-off.js";
@@ -61,12 +61,14 @@ function statePanel(id, signal, changed) {
     );
   }
 
+  const doubt = (error) => drawn && stale.say(`Not up to date. ${error.message}`);
+
   async function refresh() {
     try {
       draw(await get(path));
     } catch (error) {
       if (error.rule === "story.not_found") draw(null);
-      else if (drawn) stale.say(`Not up to date. ${error.message}`);
+      else if (drawn) doubt(error);
       else fill(node, failure(error, refresh));
     }
   }
@@ -75,7 +77,7 @@ function statePanel(id, signal, changed) {
     fill(node, empty("No state to show", "A browser cannot put this story's id in a path."));
     return { node, refresh() {} };
   }
-  repeat(refresh, 30_000, signal); // a look-up travels through the intake, so it is not made every second
+  repeat(refresh, 30_000, signal, doubt); // a look-up travels through the intake, so it is not made every second
   return { node, refresh };
 }
 
@@ -103,6 +105,7 @@ function heading(id, signal) {
 
 export function storyView({ id = "", order = "newest" }, signal) {
   const title = heading(id, signal);
+  const erased = h("div.notices");
   let current, overview;
   let keptFor; // the state for which the kept snapshot was read
   function entitle() {
@@ -114,6 +117,7 @@ export function storyView({ id = "", order = "newest" }, signal) {
   const top = [
     h("a.back", { href: address("stories") }, "Stories"),
     h("header.head", h("div", title.node, h("p.mono", storyName(id)))),
+    erased,
   ];
   if (!mayReadIndex()) return [top, h("div.narrow", state.node)];
 
@@ -121,6 +125,8 @@ export function storyView({ id = "", order = "newest" }, signal) {
     storyType: () => current?.story_type,
     fetched(latest) {
       const moved = overview && JSON.stringify(overview.snapshot) !== JSON.stringify(latest.snapshot);
+      if (latest.erased_at !== overview?.erased_at)
+        fill(erased, latest.erased_at && h("p.notice", "Its content was erased up to ", time(latest.erased_at), "."));
       overview = latest;
       entitle();
       if (moved) state.refresh();
