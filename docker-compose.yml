@@ -27,6 +27,7 @@ x-worker: &worker
   environment:
     <<: *bus
     SOMGATE_WORKER_PORT: "8080"
+    SOMGATE_SESSION_TIMEOUT_SECONDS: "2.5"
 
 services:
   kafka:
@@ -85,6 +86,7 @@ services:
     environment:
       <<: *bus
       SOMGATE_DELIVERY_PORT: "8080"
+      SOMGATE_SESSION_TIMEOUT_SECONDS: "2.5"
 
 volumes:
   delivery:

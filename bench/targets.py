@@ -35,12 +35,14 @@ class Target:
 
 
 TARGETS = (
+    Target("A killed worker's partitions pause", "failover", "its own", None, " s", 4, False),
+    Target("The other workers' partitions pause", "failover", "the others", None, " s", 1, False),
     Target("Backlog, against Quix Streams", "drain", "somgate", "Quix Streams", "/s", 2),
-    Target("Backlog, against Kafka Streams", "drain", "somgate", "Kafka Streams", "/s", 1.25),
+    Target("Backlog, against Kafka Streams", "drain", "somgate", "Kafka Streams", "/s", 1.8),
     Target("Backlog, against the bare loop", "drain", "somgate", "bare loop", "/s", 0.9),
     Target("Backlog with no codec, against LZ4", "drain", "uncompressed", "somgate", "/s", 0.9),
     Target("HTTP, against the stateless proxy", "http", "somgate", "stateless proxy", "/s", 0.9),
-    Target("Bulk, against the stateless proxy", "http", "bulk", "stateless proxy", "/s", 1.5),
+    Target("Bulk, against the stateless proxy", "http", "bulk", "stateless proxy", "/s", 1.6),
     Target("Lone publish p50, against the floor", "lone", "somgate", "floor", " ms", 1.4, False),
     Target("200/s p50, against Kafka Streams", "steady", "somgate p50", "Kafka Streams p50", " ms", 1, False),
     Target("200/s p99, against Kafka Streams", "steady", "somgate p99", "Kafka Streams p99", " ms", 1, False),
@@ -61,6 +63,8 @@ TARGETS = (
     Target("Delivery's memory, 1,000,000 behind", "behind", "MB", None, " MB", 300, False),
 )
 WITHOUT_TARGET = (
+    Target("The only worker is killed and restarted: the pause", "restart", "pause", None, " s", None),
+    Target("Take-overs on an overloaded machine, with no death", "busy", "take-overs", None, "", None),
     Target(
         "Lone telling p50 at an ingress new to its story, against a snapshot",
         "telling",

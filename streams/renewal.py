@@ -77,11 +77,15 @@ class Reader:
 
     def assign(self, places: list[TopicPartition]) -> None:
         for topic in {place.topic for place in places if place.offset < 0}:
-            with suppress(KafkaException):  # without a known leader, finding a partition's start takes half a second
-                self.client.list_topics(topic, _ANSWER_SECONDS)
+            self.find_leaders(topic)
         self.client.assign(places)
         self._starts = _offsets_of(places)
         self._heard_at = time.monotonic()
+
+    def find_leaders(self, topic: str) -> None:
+        """Or the first fetch from a new topic waits up to a second. That fetch will report any failure."""
+        with suppress(KafkaException):
+            self.client.list_topics(topic, _ANSWER_SECONDS)
 
     def add(self, place: TopicPartition) -> None:
         self.client.incremental_assign([place])

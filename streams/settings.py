@@ -13,7 +13,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from streams import bootstrap_servers
 from streams.gateway.stages import DAY_MS, DEFAULT_MAX_BYTES
 
-DEFAULT_SESSION_SECONDS = 6
+DEFAULT_SESSION_SECONDS = 6  # the least that Kafka allows, unless it is told otherwise
+SHORT_SESSION_SECONDS = 2.5  # for the brokers of `somgate up` and Compose
 
 
 class SetupError(Exception):
@@ -34,7 +35,7 @@ def _strip(value: Any) -> Any:
 
 CommaList = BeforeValidator(_split)
 Secret = Annotated[SecretStr, Field(min_length=32), BeforeValidator(_strip)]
-SessionTimeout = Annotated[float, Field(ge=1, le=30, description="How long a silent worker keeps its partitions.")]
+SessionTimeout = Annotated[float, Field(ge=1, le=30, description="How long a silent process keeps its partitions.")]
 
 
 class KafkaSettings(BaseSettings):

@@ -57,6 +57,7 @@ class ChangelogReader:
         self._consumer.remove([TopicPartition(self._topics.changelog.name, p) for p in partitions])
 
     def also_read(self, topic: str, offset: int) -> None:
+        self._consumer.find_leaders(topic)
         self._consumer.add(TopicPartition(topic, 0, offset))
 
     def step(self) -> list[Any]:

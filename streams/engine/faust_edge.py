@@ -123,7 +123,7 @@ def make_app(
         broker_credentials=_credentials(settings),
         broker_client_id="somgate",
         broker_session_timeout=session_seconds,
-        broker_heartbeat_interval=min(0.5, session_seconds / 4),  # how soon it hears of a rebalance
+        broker_heartbeat_interval=min(0.25, session_seconds / 4),  # how soon it hears of a rebalance
         broker_rebalance_timeout=30,
         broker_request_timeout=35,
         broker_max_poll_interval=_NEVER,  # Faust's consumer never polls; the watchdog finds a stuck worker
@@ -167,6 +167,10 @@ class Group:
     @property
     def generation(self) -> int:
         return int(self._app.consumer_generation_id)
+
+    @property
+    def member_id(self) -> str:
+        return str(self._app.consumer._thread._consumer._coordinator.member_id)
 
     @property
     def failure(self) -> BaseException | None:

@@ -10,6 +10,7 @@ from typing import Any
 from streams import kafka
 from streams.engine import faust_edge, metrics
 from streams.engine.app import App
+from streams.engine.membership import Membership
 from streams.engine.stream_topics import StreamTopics
 from streams.engine.takeover import SupersededError, TakeOver
 from streams.engine.task import Task
@@ -28,6 +29,7 @@ class Instance:
         self._admin = kafka.admin(app.settings)
         self._replies = kafka.sender(app.settings, app.reply_topic.topic, _REPLIES) if app.reply_topic else None
         self._group = faust_edge.Group(app.faust, app.topics.intake.name)
+        self._membership = Membership(app.settings, app.faust.conf.id, app.data_dir)
         self._watchdog = Watchdog(self._admin, app.topics.intake.name)
         self._assigned: tuple[list[int], int] | None = None  # partitions, and the group's generation
         self._takeover: TakeOver | None = None
@@ -53,6 +55,7 @@ class Instance:
         threading.Thread(target=self._watchdog.run, args=watched, name="watchdog", daemon=True).start()
         await self._catch_up()
         await self._app.listener.before_joining()
+        await asyncio.to_thread(self._membership.end_earlier)
         if self._stopping:
             await asyncio.Event().wait()  # `drain` ends the process
         self._joining = True
@@ -100,6 +103,7 @@ class Instance:
         self._group.pause_fetching()
         partitions = sorted(place.partition for place in assigned if place.partition < self._app.topics.partitions)
         self._assigned = partitions, self._group.generation
+        self._membership.keep(self._group.member_id)
         await self._take_over()
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:

@@ -55,6 +55,7 @@ def test_everything_that_we_override_is_still_there(ours, theirs, added):
         (AIOKafkaConsumerThread.on_start, "self._consumer = "),
         (AIOKafkaConsumer.start, "self._coordinator = "),
         (GroupCoordinator._push_error_to_user, "self._pending_exception = exc"),
+        (GroupCoordinator.reset_generation, "self.member_id = "),
         (ConsumerRebalanceListener, "app.consumer_generation_id = "),
         (faust.App._on_partitions_assigned, "self.on_partitions_assigned.send"),
         (faust.App._on_partitions_revoked, "self.on_partitions_revoked.send"),
