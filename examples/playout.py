@@ -1,5 +1,7 @@
 """Keeps the stories that may air, and drops each that is killed. Run it beside `somgate up`."""
 
+from contextlib import suppress
+
 from somgate.client import BusClient
 
 rundown = {}
@@ -13,6 +15,6 @@ def handle(message):  # acked when this returns, and offered again if it raises
         print("May air:", rundown, flush=True)
 
 
-with BusClient.from_file(".somgate/connection.json", "consumer") as bus:
+with BusClient.from_file(".somgate/connection.json", "consumer") as bus, suppress(KeyboardInterrupt):
     bus.seek("snapshots")  # the rundown is in memory, so begin with each story's latest snapshot
     bus.consume(handle)

@@ -9,7 +9,7 @@ from aiohttp import web
 from ingress import metrics
 from ingress.bus import Bus
 from ingress.delivery import Delivery
-from ingress.guards.bodies import Bodies
+from ingress.guards.bodies import Bodies, TooLargeError
 from ingress.guards.firewall import Firewall, rate_group
 from ingress.guards.limits import Budget, Lease, RateLimiter
 from ingress.refusals import RefusalLog
@@ -18,7 +18,7 @@ from streams.clock import now_ms
 from streams.cluster_checks import warn_at_start
 from streams.enrolment import enrol
 from streams.gateway.document import strip_bom
-from streams.gateway.verdict import refusal
+from streams.gateway.verdict import RefusalError, finding, refusal, refuse_for
 from streams.registry.identity import Identities
 from streams.registry.model import Connection, in_words
 from streams.registry.tokens import Tokens
@@ -91,7 +91,11 @@ class Context:
     async def small_body(self, request: web.Request, limit: int = SMALL_BODY) -> bytes:
         """The body of any route that does not take messages. Raises RefusalError."""
         with Lease(self.message_bytes) as lease:
-            return await self.bodies.read(request, limit, lease)
+            try:
+                return await self.bodies.read(request, limit, lease)
+            except TooLargeError:
+                what = f"The body is longer than this route's limit of {limit:,} bytes."
+                raise RefusalError(refuse_for([finding("message.too_large", what, "Send less in one call.")])) from None
 
     async def json_body(self, request: web.Request, shape: type[T], limit: int = SMALL_BODY) -> T:
         """Raises RefusalError."""

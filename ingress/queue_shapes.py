@@ -37,6 +37,7 @@ class AckBody(Struct):
 
 class NackBody(AckBody):
     delay_seconds: Seconds | None = 0
+    unhandled: Annotated[bool, Meta(description="They were not tried, so this receive does not count.")] = False
 
 
 class ExtendBody(AckBody):

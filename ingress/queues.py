@@ -87,7 +87,8 @@ async def ack(request: web.Request) -> web.Response:
 @routes.post(f"{QUEUE}/nack", name="nack")
 async def nack(request: web.Request) -> web.Response:
     asking, body = await _question(request), await request.app[CONTEXT].json_body(request, shapes.NackBody, MAX_BODY)
-    ask = requests.Reschedule(_bounded(body.receipt_handles), _ms(body.delay_seconds or 0), still_out=False)
+    handles, delay = _bounded(body.receipt_handles), _ms(body.delay_seconds or 0)
+    ask = requests.Reschedule(handles, delay, still_out=False, unhandled=body.unhandled)
     return await _with_handles(request, asking, body, ask)
 
 

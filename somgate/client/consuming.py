@@ -83,6 +83,7 @@ class _Batch:
         self._visibility, self._retry_delay = visibility, retry_delay
         self._held = {message.receipt_handle: message for message in messages}  # neither acked nor given back
         self._held_until = time.monotonic() + visibility
+        self._tried: set[str] = set()
         self._done: deque[str] = deque()  # to be acked
         self._halted: dict[bytes, int] = {}  # by story: the delay with which its messages go back
         self._given_up: deque[bytes] = deque()  # stories whose messages are to go back now
@@ -106,6 +107,7 @@ class _Batch:
                 return
             if (story := _story_of(message)) in self._halted:
                 continue
+            self._tried.add(message.receipt_handle)
             try:
                 yield Call(handler, (message,))
             except NotAwaitedError:
@@ -135,7 +137,7 @@ class _Batch:
 
     def _finish(self, patience: Patience) -> Steps[None]:
         if (yield from self._report(patience)):
-            yield from self._tell("nack", list(self._held), {}, patience)
+            yield from self._give_back(list(self._held), 0, patience)
 
     def _report(self, patience: Patience) -> Steps[bool]:
         """Ack what is done, and give back the stories that failed. False if the bus could not be told."""
@@ -148,12 +150,20 @@ class _Batch:
         for delay in {self._halted[story] for story in stories}:
             chosen = {story for story in stories if self._halted[story] == delay}
             handles = [handle for handle, message in self._held.items() if _story_of(message) in chosen]
-            if not (yield from self._tell("nack", handles, {"delay_seconds": delay}, patience)):
+            if not (yield from self._give_back(handles, delay, patience)):
                 return False
             for handle in handles:
                 del self._held[handle]
         for _ in stories:
             self._given_up.popleft()
+        return True
+
+    def _give_back(self, handles: list[str], delay: int, patience: Patience) -> Steps[bool]:
+        """Those that the handler never saw come no nearer to being dead letters."""
+        for unhandled in (True, False):
+            chosen = [handle for handle in handles if (handle not in self._tried) == unhandled]
+            if not (yield from self._tell("nack", chosen, {"delay_seconds": delay, "unhandled": unhandled}, patience)):
+                return False
         return True
 
     def _tell(self, route: str, handles: list[str], members: Json, patience: Patience) -> Steps[Outcome | None]:

@@ -38,9 +38,9 @@ def ack(session: Session, messages: Received) -> Steps[Outcome]:
     return (yield from with_handles(session, "ack", messages, {}))
 
 
-def nack(session: Session, messages: Received, *, delay: int = 0) -> Steps[Outcome]:
-    """Give messages back, to be offered again after `delay` seconds."""
-    return (yield from with_handles(session, "nack", messages, {"delay_seconds": delay}))
+def nack(session: Session, messages: Received, *, delay: int = 0, unhandled: bool = False) -> Steps[Outcome]:
+    """Give messages back, to be offered again after `delay` seconds. If `unhandled`, this receive does not count."""
+    return (yield from with_handles(session, "nack", messages, {"delay_seconds": delay, "unhandled": unhandled}))
 
 
 def extend(session: Session, messages: Received, *, visibility: int = 60) -> Steps[Outcome]:

@@ -1,5 +1,6 @@
 """`somgate workspace …` and `somgate connection …`. These write to Kafka, and need no ingress."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -162,6 +163,7 @@ def create_connection(
         created, secret = changes.create_connection(
             workspace, **values, **_limits(daily_quota, rate_limit, max_receives)
         )
+    _warn_of_unknown_types(message_types)
     show(created.public() | _given(client_secret=None if client_secret_file else secret), as_json)
 
 
@@ -184,6 +186,17 @@ def update_connection(
     values |= _limits(daily_quota, rate_limit, max_receives)
     with _changes(data_dir, kafka) as changes:
         show(changes.update_connection(client_id, **values).public(), as_json)
+    _warn_of_unknown_types(message_types)
+
+
+def _warn_of_unknown_types(patterns: list[str] | None) -> None:
+    """A newsroom may have types of its own, but a typing error would leave a queue empty in silence."""
+    from schemas import FAMILY_OF_TYPE
+    from streams.gateway.terms import covers
+
+    for pattern in patterns or ():
+        if not any(covers((pattern,), known) for known in FAMILY_OF_TYPE):
+            print(f"somgate: --type {pattern!r} matches no message type of SOM 1.0.", file=sys.stderr)
 
 
 @connection.command("list")

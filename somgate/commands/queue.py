@@ -77,7 +77,7 @@ def pull(
     data_dir: DataDir = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a queue's next messages, as its consumer. Without --ack, it only looks."""
+    """Print a queue's next messages. Only its consumer may, by --client-id. Without --ack, it only looks."""
     if follow and not ack:
         fail("--follow needs --ack, or it would print the same messages for ever.")
     if not (client_id or client_secret):

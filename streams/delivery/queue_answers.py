@@ -104,7 +104,9 @@ class QueueAnswers:
 
     def _reschedule(self, ask: requests.Reschedule) -> bytes:
         refs, failed = self._refs(ask.handles)
-        held = self._owned.queue.reschedule(list(refs.values()), ask.after_ms, still_out=ask.still_out)
+        held = self._owned.queue.reschedule(
+            list(refs.values()), ask.after_ms, still_out=ask.still_out, unhandled=ask.unhandled
+        )
         what = "The handle's time has passed, or its message has been acked or nacked."
         failed += [
             _failure(place, "handle.expired", what) for place, holds in zip(refs, held, strict=True) if not holds

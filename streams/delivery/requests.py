@@ -43,6 +43,7 @@ class Reschedule(Ask):
     handles: list[str]
     after_ms: int
     still_out: bool
+    unhandled: bool = False
 
 
 class ReadStatus(Ask):

@@ -84,7 +84,8 @@ CREATE TABLE headlines (
 ) WITHOUT ROWID;
 CREATE INDEX headlines_by_place ON headlines (place);
 
--- A row for each accepted link event and telling event. `noted` says that it got the note story.killed.
+-- A row for each accepted link event and telling event, and each link that was refused for a kill.
+-- `noted` says that a telling got the note story.killed.
 CREATE TABLE links (place INTEGER PRIMARY KEY, workspace TEXT, link TEXT, thread INTEGER, asset TEXT, destination TEXT);
 CREATE INDEX links_by_id ON links (workspace, link, thread);
 CREATE INDEX links_by_thread ON links (thread, link);

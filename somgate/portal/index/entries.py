@@ -8,9 +8,20 @@ from typing import Annotated, Literal
 import msgspec
 
 from somgate.portal.index.database import NO_WORKSPACE
-from somgate.portal.index.items import AcceptedMessage, Action, Heading, Item, Refusal, bounded_story_id, short_story_id
+from somgate.portal.index.items import (
+    AcceptedMessage,
+    Action,
+    Heading,
+    Item,
+    Refusal,
+    Summary,
+    bounded_story_id,
+    short_story_id,
+)
 from somgate.portal.index.places import Topic, place_of
 from somgate.portal.index.summaries import LABEL, cut, in_utc, summary_of, text_in
+from streams.gateway.document import strip_bom
+from streams.gateway.kill import KILLED
 from streams.gateway.verdict import Finding
 
 UNREADABLE = (ValueError, KeyError, TypeError, RecursionError, OverflowError)
@@ -28,6 +39,7 @@ class Entry(msgspec.Struct, gc=False):
     item: Item
     decided: bool = False  # it has the header story_id
     forwarded: bool = False
+    refused_link: Summary | None = None  # one that came after the kill, and may air all the same
 
 
 class Receipt(msgspec.Struct, gc=False):
@@ -76,6 +88,11 @@ class _Owner(msgspec.Struct, gc=False):
     workspace: str | None
 
 
+class _Body(msgspec.Struct, gc=False):
+    body: str
+
+
+_body = msgspec.json.Decoder(_Body).decode
 _envelope = msgspec.json.Decoder(_Envelope).decode
 _findings = msgspec.json.Decoder(list[Finding]).decode
 _receipt = msgspec.json.Decoder(_ReceiptRecord).decode
@@ -104,7 +121,10 @@ def entry_of(
         item.story_id = short_story_id(item.story_id)
         story = bounded_story_id(item.story_id)
     forwarded = topic == "accepted" and not (item.intake or "").startswith(f"{partition}:")
-    return Entry(place, workspace, story, correlation, at, written, _turn(item.intake), item, decided, forwarded)
+    entry = Entry(place, workspace, story, correlation, at, written, _turn(item.intake), item, decided, forwarded)
+    if isinstance(item, Refusal) and any(found.rule == KILLED for found in item.violations):
+        entry.refused_link = summary_of(item.message_type or "", strip_bom(_body(value).body.encode()))
+    return entry
 
 
 def receipt_of(partition: int, offset: int, value: bytes) -> Receipt:

@@ -12,7 +12,7 @@ from somgate.portal.index.stories import heading_of, threads_of
 from somgate.portal.shapes import OnAir, OnAirQuery, Telling, TellingCounts
 from streams.registry.model import Connection
 
-# A telling that came before its link has no story. It counts if the link is this story's alone, as it did air.
+# A telling has no story if it came before its link, or that was refused. It counts if the link is this story's alone.
 # Should a telling's events disagree, it gets the widest exposure that any of them reports.
 _TELLINGS = f"""
 WITH own_links AS MATERIALIZED (

@@ -11,7 +11,7 @@ from somgate.portal.index import purge
 from somgate.portal.index.accepted_order import AcceptedOrder
 from somgate.portal.index.database import BY_CORRELATION, Effect
 from somgate.portal.index.entries import Entry, Receipt
-from somgate.portal.index.items import AcceptedMessage, Action, Heading, Refusal, message_key
+from somgate.portal.index.items import AcceptedMessage, Action, Heading, Refusal, Summary, message_key
 from somgate.portal.index.places import Topic, place_of
 from somgate.portal.index.removed import Removed, applied, is_built, without_content
 from somgate.portal.index.words import merged, searchable
@@ -108,9 +108,10 @@ class Writer:
                         exposure = said.telling_id, said.link_id, said.exposure_start, said.exposure_end
                         tellings.append((entry.place, thread, *exposure, written, turn, noted))
                     elif said.link_id:
-                        ends = said.asset_id, said.destination_id
-                        links.append((entry.place, entry.workspace, said.link_id, thread, *ends))
+                        links.append(_link_row(entry, said, thread))
                 elif isinstance(item, Refusal):
+                    if link := entry.refused_link:
+                        links.append(_link_row(entry, Summary(link_id=link.link_id) if erased else link, thread))
                     refusals += _refusal_rows(entry, item, thread, message)
                     for rule in ((entry.workspace, found.rule, found.source) for found in item.violations):
                         rules[rule] = min(entry.at, rules.get(rule, entry.at))
@@ -209,6 +210,10 @@ def _effect(entry: Entry) -> int:
 def _shown(entry: Entry) -> str | None:
     """The shortened id of a story whose bounded one is a hash, if the record gives it."""
     return None if isinstance(entry.item, Action) or entry.item.story_id == entry.story else entry.item.story_id
+
+
+def _link_row(entry: Entry, link: Summary, thread: int) -> tuple[Any, ...]:
+    return entry.place, entry.workspace, link.link_id, thread, link.asset_id, link.destination_id
 
 
 def _mention_row(workspace: str, story: str, entry: Entry) -> tuple[Any, ...]:

@@ -12,7 +12,8 @@ const VERBS = {
     verb: "Redrive",
     done: "redriven",
     style: "primary",
-    effect: "The consumer is offered what you redrive again, after any later messages that it has already had.",
+    effect:
+      "The consumer is offered what you redrive again, after any later messages that it has already had. Discard a link or a telling instead, if its story has been killed since.",
   },
   discard: {
     verb: "Discard",

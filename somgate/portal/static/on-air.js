@@ -43,7 +43,9 @@ function verdict({ kill, counts, complete }, storyType, current) {
 }
 
 function receivers({ consumers, receipts, complete }) {
-  const name = (each) => h("a", { href: address("consumers") }, h("bdi", each.name));
+  const shared = (each) => consumers.some((other) => other !== each && other.name === each.name);
+  const name = (each) =>
+    h("a", { href: address("consumers") }, h("bdi", each.name), shared(each) && ` (${each.client_id})`);
   if (!consumers.length) return h("p.muted", "No consumer's queue takes this kill.");
   if (!receipts)
     return [

@@ -142,7 +142,7 @@ export function playgroundView({ rule }, signal) {
   }
 
   editor.oninput = edited;
-  editor.onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && check();
+  editor.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && check());
   open();
   prepare().catch((error) => warning.say(`The examples could not be read. ${error.message}`));
   const format = button("Format", () => ((editor.value = formatted(editor.value)), edited()));

@@ -198,13 +198,14 @@ class Queue:
             return item
         return self.dead_letters.take_superseded(ref.partition, ref.offset) if ref.is_snapshot else None
 
-    def reschedule(self, refs: Sequence[Ref], after: int, *, still_out: bool) -> list[bool]:
+    def reschedule(self, refs: Sequence[Ref], after: int, *, still_out: bool, unhandled: bool = False) -> list[bool]:
         """Extend, or nack. For each: whether its handle still held the message."""
         items = [group.item_at(ref.offset) if (group := self._groups.all.get(ref.group)) else None for ref in refs]
         held = [bool(item and item.lease and item.lease == ref.lease) for item, ref in zip(items, refs, strict=True)]
         for item, holds in zip(items, held, strict=True):
-            if item and holds:
+            if item and holds and item.lease:  # a call may repeat a handle
                 item.until, item.lease = self._now + after, item.lease if still_out else 0
+                item.receives -= unhandled
                 self._groups.changed(item)
         self._review_those_of(refs)
         return held

@@ -44,6 +44,19 @@ def test_after_a_failure_a_storys_later_messages_wait_and_other_stories_do_not(c
     assert "The disk is full." in caplog.text
 
 
+def test_a_failing_message_spends_no_receives_of_those_behind_it(bus, client, connect):
+    queue, calls = connect(bus.consumer(client.workspace, max_receives=3)), []
+    fill(client, queue, [snapshot("a", seq) for seq in (1, 2)])
+
+    def handle(message):
+        calls.append((name(message), message.receive_count))
+        if name(message) == "a1":
+            raise OSError
+
+    assert queue.consume(handle, wait=0, retry_delay=0, until_empty=True) == 1
+    assert calls == [("a1", 1), ("a1", 2), ("a1", 3), ("a2", 1)]
+
+
 def test_messages_of_no_story_wait_behind_a_failure_of_their_key(client, consumer, connect):
     queue, first, calls = connect(consumer), event("com.example.note"), []
     fill(client, queue, [first, event("com.example.note", correlation_id=first["correlation_id"].upper())])

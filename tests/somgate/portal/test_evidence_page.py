@@ -1,3 +1,4 @@
+import csv
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -31,11 +32,8 @@ def test_the_audit_says_what_an_export_lacks_before_it_is_saved(page, bus, clien
     with page.expect_download() as download:
         press(page, "Save it anyway")
     text = Path(download.value.path()).read_text()
-    assert (download.value.suggested_filename, "kept" in text, "gone" in text) == (
-        "refusals-incomplete.csv",
-        True,
-        False,
-    )
+    erased = {row["story_id"]: row["message"] == "Erased." for row in csv.DictReader(text.splitlines())}
+    assert (download.value.suggested_filename, erased) == ("refusals-incomplete.csv", {"gone": True, "kept": False})
 
     press(page, "Evidence…")
     press(page.get_by_role("dialog"), "Export")

@@ -13,7 +13,9 @@ from somgate.portal.index.entries import UNREADABLE, entry_of, receipt_of
 from somgate.portal.index.writer import Writer
 from somgate.portal.shapes import OnAirQuery, TimelineQuery
 from streams.clock import iso
-from streams.records import admin_record
+from streams.gateway.stages import Labels
+from streams.gateway.verdict import refuse
+from streams.records import Arrival, admin_record, refusal_record
 from streams.registry.model import Connection
 from tests.messages import encode
 from tests.somgate.portal.killed_story import KilledStory
@@ -38,6 +40,12 @@ class Topics:
             headers |= {"tolerated": NOTE} if noted else {}
             self.writer.add([entry_of("accepted", 0, offset, written or now, encode(message), headers)], {}, True)
         return offset
+
+    def refuse_for_the_kill(self, link):
+        offset, now = next(self.offsets), next(self.clock)
+        labels, arrival = Labels(message_type=link["message_type"], story_id="s"), Arrival("http", now, workspace="w")
+        value = refusal_record(refuse("story.killed", ""), labels, arrival, encode(link))
+        self.writer.add([entry_of("refused", 0, offset, now, value, {})], {}, True)
 
     def reset(self):
         offset, now = next(self.offsets), next(self.clock)
@@ -70,6 +78,14 @@ def topics(tmp_path):
 def consumer(name, start_at=0, **members):
     members = {"system_ids": ("*",), "start_offsets": (start_at,), "start_topic_id": "topic"} | members
     return Connection(name, "w", name, 0, role="consumer", **members)
+
+
+def test_a_telling_counts_even_if_its_link_was_refused_for_the_kill(topics):
+    link, telling = topics.story.telling("rolling-news", 70)
+    topics.accept(topics.story.start(), topics.story.kill())
+    topics.refuse_for_the_kill(link)
+    topics.accept(telling, story_id=None)
+    assert topics.marks() == {"rolling-news": "started"}
 
 
 def test_every_telling_is_marked_as_a_plain_comparison_with_the_kill_says(topics):
