@@ -53,6 +53,7 @@ def _overload(on: Rig) -> Series:
 
 MEASURES: dict[str, Callable[[Rig], Series]] = {
     "drain": drain.measure,
+    "mix": drain.measure_mix,
     "http": http_rate.measure,
     "lone": latency.measure_lone,
     "steady": latency.measure_steady,
@@ -62,6 +63,7 @@ MEASURES: dict[str, Callable[[Rig], Series]] = {
     "busy": recovery.measure_busy,
     "state": large_state.measure,
     "inflating": inflating.measure,
+    "stages": parts.measure_stages,
     "assets": parts.measure_assets,
     "scaling": http_rate.measure_scaling,
     "fetching": parts.measure_fetching,

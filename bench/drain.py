@@ -25,11 +25,18 @@ CONTENDERS: dict[str, contenders.Start] = {
 }
 
 
-def measure(on: Rig, starts: Mapping[str, contenders.Start] = CONTENDERS) -> Series:
+def measure_mix(on: Rig) -> Series:
+    starts = {name: CONTENDERS[name] for name in ("somgate", "Kafka Streams", "Quix Streams")}
+    return measure(on, starts, workload.mixed_item)
+
+
+def measure(
+    on: Rig, starts: Mapping[str, contenders.Start] = CONTENDERS, make: workload.Workload = workload.item
+) -> Series:
     series: Series = defaultdict(list)
     numbers = range(WARM_UP + MEASURED)
     with on.bus() as bus:
-        rig.fill_intake(bus, numbers)
+        rig.fill_intake(bus, numbers, make)
         for round_, name in rig.in_turn(list(starts), on.rounds):
             rig.empty_topics(bus, "accepted", "refused", "changelog")
             with contenders.running(starts[name], bus, f"{name.split()[0]}-{round_}") as process:

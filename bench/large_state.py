@@ -28,13 +28,15 @@ _NAME = "large"
 _DIGEST = bytes(16)
 
 
-def _stored(count: int) -> Iterator[tuple[int, bytes, bytes]]:
-    """Partition, story key and id key. The workload's own stories lie among these."""
-    random = Random(count)
+def _stored(count: int) -> Iterator[tuple[int, bytes, bytes, bytes]]:
+    """Partition, story key, story state and id key. The workload's own stories lie among these."""
+    random, first = Random(count), _story()
     for number in range(0, MOST, MOST // count):
         story_id = workload.story_id(number)
         id_key = table_key(WORKSPACE, str(UUID(int=random.getrandbits(128))))
-        yield kafka.partition_of(story_id.encode(), PARTITIONS), table_key(WORKSPACE, story_id), id_key
+        story = first.replace(workload.story_id(0).encode(), story_id.encode())
+        story = story.replace(workload.correlation_id(0).encode(), workload.correlation_id(number).encode())
+        yield kafka.partition_of(story_id.encode(), PARTITIONS), table_key(WORKSPACE, story_id), story, id_key
 
 
 def _story() -> bytes:
@@ -43,9 +45,9 @@ def _story() -> bytes:
 
 
 def _seed_somgate(bus: Bus, count: int) -> None:
-    producer, story, now = rig.filler(bus), _story(), now_ms()
+    producer, now = rig.filler(bus), now_ms()
     changes: defaultdict[int, PartitionWrites] = defaultdict(PartitionWrites)
-    for partition, story_key, id_key in _stored(count):
+    for partition, story_key, story, id_key in _stored(count):
         producer.produce(bus.topics.changelog, story, entries.STORY + story_key, partition)
         changes[partition].packed[entries.ID + id_key] = timed(_DIGEST, now)
     for partition, changed in changes.items():
@@ -62,8 +64,8 @@ def _seed_kafka_streams(bus: Bus, count: int) -> None:
         [NewTopic(name, PARTITIONS, config=compact) for name in (stories, ids)]
     ).values():
         created.result()
-    producer, story = rig.filler(bus), _story()
-    for partition, story_key, id_key in _stored(count):
+    producer = rig.filler(bus)
+    for partition, story_key, story, id_key in _stored(count):
         producer.produce(stories, story, story_key, partition)
         producer.produce(ids, _DIGEST, id_key, partition)
     producer.flush()

@@ -2,15 +2,17 @@
 
 import time
 from collections import defaultdict
+from functools import partial
 
 import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from bench import rig, workload
-from bench.peers.stages import Judge
+from bench.peers.stages import GATEWAY, TERMS, Judge
 from bench.rig import Rig, Series, WrongCountError
 from streams import kafka
 from streams.engine.feed import Feed
+from streams.gateway import document
 from tests.harness import Bus
 
 ASSETS = (50, 500)
@@ -31,6 +33,19 @@ def measure_assets(on: Rig) -> Series:
         series[count].append((time.process_time() - began) * 1e6 / JUDGED)
         if not all(outcome and outcome[0] == "accepted" for outcome in outcomes):
             raise WrongCountError("a snapshot was not accepted")
+    return series
+
+
+def measure_stages(on: Rig) -> Series:
+    """Microseconds for a snapshot's stateless stages, and for parsing it alone."""
+    series: Series = defaultdict(list)
+    bodies = [item.body for item in map(workload.item, range(workload.STORIES)) if item.fate == "accepted"]
+    steps = {"stateless": partial(GATEWAY.examine, terms=TERMS), "parsing": partial(document.parse)}
+    for _, name in rig.in_turn(list(steps), on.rounds):
+        began = time.process_time()
+        for body in bodies:
+            steps[name](body)
+        series[name].append((time.process_time() - began) * 1e6 / len(bodies))
     return series
 
 

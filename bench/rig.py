@@ -65,11 +65,11 @@ def filler(bus: Bus) -> Any:
     return kafka.producer(bus.settings, {"linger.ms": 200, "compression.type": "lz4", "enable.idempotence": True})
 
 
-def fill_intake(bus: Bus, numbers: range) -> None:
+def fill_intake(bus: Bus, numbers: range, make: workload.Workload = workload.item) -> None:
     headers = [("authorization", authorization(bus))]
     producer: Any = kafka.producer(bus.settings, {"linger.ms": 50, "enable.idempotence": True})
     for number in numbers:
-        item = workload.item(number)
+        item = make(number)
         producer.produce(bus.topics.intake, item.body, item.key, headers=headers)
         if number % 5000 == 0:
             producer.flush()

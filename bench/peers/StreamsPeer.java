@@ -12,6 +12,7 @@ import java.time.Duration;
 import java.time.Instant;
 import java.time.OffsetDateTime;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.Map;
 import java.util.Properties;
 import java.util.Set;
@@ -52,7 +53,9 @@ public class StreamsPeer implements Processor<byte[], byte[], byte[], byte[]> {
       .build();
   static final Set<String> TERMINAL = Set.of("KILLED", "SPIKED", "ARCHIVED");
   static Schema envelope;
-  static Schema storyContext;
+  static final Map<String, String> FAMILIES = Map.of("story", "story-context", "link", "link-event", "telling", "telling-event",
+      "delivery", "delivery-media-available", "skill", "skill-warning", "system", "system-audit");
+  static final Map<String, Schema> PAYLOADS = new HashMap<>();
 
   ProcessorContext<byte[], byte[]> context;
   KeyValueStore<byte[], byte[]> ids;
@@ -89,7 +92,11 @@ public class StreamsPeer implements Processor<byte[], byte[], byte[], byte[]> {
       return "message.not_json";
     }
     JsonNode payload = message.path("payload");
-    if (!envelope.validate(message, OutputFormat.BOOLEAN) || !storyContext.validate(payload, OutputFormat.BOOLEAN)) {
+    if (!envelope.validate(message, OutputFormat.BOOLEAN)) {
+      return "schema";
+    }
+    String type = message.get("message_type").asString();
+    if (!PAYLOADS.get(type.substring(0, type.indexOf('.'))).validate(payload, OutputFormat.BOOLEAN)) {
       return "schema";
     }
     byte[] id = ("bench\0" + message.get("message_id").asString().toLowerCase()).getBytes(UTF_8);
@@ -98,14 +105,16 @@ public class StreamsPeer implements Processor<byte[], byte[], byte[], byte[]> {
     if (seen != null) {
       return Arrays.equals(seen, digest) ? null : "message_id.reused";
     }
-    byte[] storyKey = ("bench\0" + payload.get("story_id").asString()).getBytes(UTF_8);
-    ArrayNode now = state(message, payload);
-    byte[] last = stories.get(storyKey);
-    if (last != null && !follows(JSON.readTree(last), now, payload)) {
-      return "sequence";
+    if (type.equals("story.context")) {
+      byte[] storyKey = ("bench\0" + payload.get("story_id").asString()).getBytes(UTF_8);
+      ArrayNode now = state(message, payload);
+      byte[] last = stories.get(storyKey);
+      if (last != null && !follows(JSON.readTree(last), now, payload)) {
+        return "sequence";
+      }
+      stories.put(storyKey, JSON.writeValueAsBytes(now));
     }
     ids.put(id, digest);
-    stories.put(storyKey, JSON.writeValueAsBytes(now));
 
     RecordHeaders headers = new RecordHeaders();
     headers.add("workspace", "bench".getBytes(UTF_8)).add("producer", "peer".getBytes(UTF_8));
@@ -166,7 +175,7 @@ public class StreamsPeer implements Processor<byte[], byte[], byte[], byte[]> {
     SchemaRegistry registry = SchemaRegistry.withDefaultDialect(SpecificationVersion.DRAFT_2020_12,
         builder -> builder.schemaRegistryConfig(SchemaRegistryConfig.builder().formatAssertionsEnabled(true).build()));
     envelope = registry.getSchema(JSON.readTree(Path.of(args[4], "envelope.json")));
-    storyContext = registry.getSchema(JSON.readTree(Path.of(args[4], "story-context.json")));
+    FAMILIES.forEach((kind, family) -> PAYLOADS.put(kind, registry.getSchema(JSON.readTree(Path.of(args[4], family + ".json")))));
 
     Topology topology = new Topology().addSource("intake", args[1] + "intake");
     topology.addProcessor("judge", StreamsPeer::new, "intake");

@@ -27,7 +27,8 @@ class Judge:
         arrival = records.Arrival("kafka", at, position, None, TERMS.workspace, TERMS.producer)
         if isinstance(verdict, Accepted) and isinstance(message, Candidate):
             self._put(b"i" + message.id_key, message.digest)
-            self._put(b"s" + message.story_key, records.encode(message.story))
+            if message.story is not None:
+                self._put(b"s" + message.story_key, records.encode(message.story))
             return "accepted", message.body, records.accepted_headers(message, verdict, arrival)
         if isinstance(verdict, Refused):
             return "refused", records.refusal_record(verdict, message.labels, arrival, raw), None
