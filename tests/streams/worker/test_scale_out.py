@@ -164,3 +164,12 @@ def test_a_worker_without_the_state_rebuilds_it_before_it_joins(pair):
     released = [event for event in events(staying) if event["event"] == "Releasing partitions"]
     assert caught_up["offsets"] > 1100
     assert caught_up["time"] < released[-1]["time"]
+
+
+def test_a_killed_worker_that_is_started_again_ends_its_old_session(pair):
+    client, crashed = pair.connect(), pair.workers[0]
+    message = snapshot(story_on(pair, partition_of(crashed)))
+    crashed.kill().log.write_text("")
+    crashed.start()
+    assert client.publish(message).status_code == 202  # the request's wait is shorter than the session
+    assert "Ended the session of this folder's earlier process" in [event["event"] for event in events(crashed)]
