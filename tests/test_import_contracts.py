@@ -8,6 +8,8 @@ ROOT = Path(__file__).parents[1]
 WRONG_IMPORTS = {
     "schemas": "ingress.app",
     "somgate.portal": "somgate.local.bus",
+    "somgate.client": "ingress.app",
+    "streams.delivery": "streams.judge.judge",
     "streams.gateway": "streams.clock",
     "streams.judge": "streams.topology",
     "streams.engine": "streams.records",

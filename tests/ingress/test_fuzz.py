@@ -51,7 +51,7 @@ class Requests:
     """Each is a good request with one part damaged, so that it gets as far as that part."""
 
     def __init__(self, bus, fuzz):
-        self.fuzz = fuzz
+        self.bus, self.fuzz = bus, fuzz
         self.producer = bus.connect()
         self.admins = [bus.connect(self.producer.workspace, role="admin").token, bus.admin_token]
         assert self.producer.publish(snapshot("fuzzed")).status_code == 202
@@ -65,7 +65,10 @@ class Requests:
     def make(self, method, pattern):
         fuzz, end = self.fuzz, pattern.rpartition("/")[2]
         part = fuzz.choice(("path", "header", "token", *["query" if method == "GET" else "body"] * 4))
-        path = re.sub(r"{(\w+)}", lambda name: self.parameters.get(name[1], "fuzzed"), pattern).encode()
+        parameters = self.parameters
+        if pattern.removesuffix("/reset") == "/v1/tenants/{tenant}":  # a success would end the producer's workspace
+            parameters = {"tenant": self.bus.connect().workspace}
+        path = re.sub(r"{(\w+)}", lambda name: parameters.get(name[1], "fuzzed"), pattern).encode()
         token = self.producer.token if end in ("messages", "bulk", "validate") else fuzz.choice(self.admins)
         headers = {"Host": b"bus", "Authorization": f"Bearer {token}".encode()}
         value = BODIES.get(end, snapshot)()

@@ -45,9 +45,10 @@ def test_verdicts_are_counted_by_workspace_and_rule(watched):
     assert worker.metric("somgate_worker_latency_seconds_count") > 0
 
 
-def test_the_operations_page_lists_exactly_the_metrics_that_are_served(watched):
-    served = "".join(requests.get(f"{role.url}/metrics").text for role in (*watched.ingresses, *watched.workers))
-    documented = set(re.findall(r"somgate_\w+", OPERATIONS.read_text()))
+def test_the_operations_page_lists_exactly_the_metrics_that_are_served(bus):
+    roles = *bus.ingresses, *bus.workers, *bus.deliveries
+    served = "".join(requests.get(f"{role.url}/metrics").text for role in roles)
+    documented = set(re.findall(r"somgate_\w+[a-z]\b", OPERATIONS.read_text()))
     assert documented == set(re.findall(r"# TYPE (somgate_\w+)", served))
 
 

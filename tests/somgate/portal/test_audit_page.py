@@ -73,7 +73,7 @@ def test_filters_show_what_was_asked_for_or_a_hint(page, bus, client, auditor):
 
     page.set_viewport_size({"width": 1280, "height": 800})
     page.get_by_label("Time").select_option("custom")
-    field = page.get_by_label("From")
+    field = page.get_by_label("From", exact=True)
     needed = field.evaluate("it => ((it.style.width = 'max-content'), it.offsetWidth)")
     assert field.evaluate("it => ((it.style.width = ''), it.offsetWidth)") >= needed
 

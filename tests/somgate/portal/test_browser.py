@@ -97,7 +97,7 @@ def test_the_audit_goes_from_empty_to_live_and_says_when_the_bus_is_out_of_reach
     expect(page.locator("tbody tr").first).to_contain_text("message.not_json")
 
     page.context.set_offline(True)
-    expect(page.get_by_text("Not up to date")).to_be_visible()
+    expect(page.get_by_role("button", name="Not up to date")).to_be_visible()
     page.get_by_role("link", name="Stories").click()
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     page.context.set_offline(False)

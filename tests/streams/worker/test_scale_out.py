@@ -22,7 +22,7 @@ def running(kafka_address, tmp_path_factory):
     settings = {"partitions": 2, "session_timeout_seconds": 30, "verdict_wait_seconds": 25, "portal_index": "false"}
     with Bus(kafka_address, tmp_path_factory.mktemp("pair"), **settings) as bus:
         for _ in range(2):
-            bus.add_worker().command = trap.COMMAND
+            bus.add_worker().command = [*trap.COMMAND, "worker"]
         bus.add_ingress()
         yield bus
 
