@@ -9,8 +9,9 @@ from bench import contenders, rig, workload
 from bench.rig import Rig, Series
 from streams import kafka
 from streams.engine.assignment import AssignmentListener
-from streams.engine.store import Store
+from streams.engine.store import Derivation, Store
 from streams.engine.takeover import TakeOver
+from streams.judge import entries
 from streams.judge.bus import stream_topics
 from tests.harness import Bus
 
@@ -48,9 +49,10 @@ def measure(
 
 
 def _rebuild_seconds(bus: Bus, round_: int) -> float:
-    """A whole take-over with no local store, fencing included."""
+    """A whole take-over with no local store, fencing and the stories' index included."""
     settings, topics = bus.settings, stream_topics(bus.layout)
     store = Store(bus.folder / f"rebuilt-{round_}", topics)
+    store.keep_index(Derivation(entries.STORY_BY_TERM, entries.STORY, 1, entries.story_index_changes))
     began = time.perf_counter()
     name, admin = f"{settings.topic_prefix}worker", kafka.admin(settings)
     assignment = TakeOver(name, settings, topics, store, admin, AssignmentListener()).run(

@@ -79,7 +79,7 @@ class _Tally:
             f"Stories: {counts['imported']:,} imported, {counts['known']:,} already here, {counts['failed']:,} failed."
         )
         if counts["earlier"] or counts["other"]:
-            print(f"Left out: {counts['earlier']:,} earlier snapshots, and {counts['other']:,} other messages.")
+            print(f"Left out: earlier snapshots {counts['earlier']:,}, other messages {counts['other']:,}.")
         if counts["not_kept"]:
             advice = "To serve them as the latest snapshots, turn it on and import again."
             print(f"somgate: only their state was stored, because keep_snapshots is off. {advice}", file=sys.stderr)

@@ -43,6 +43,7 @@ class TimelineQuery(Paged, kw_only=True):
 class OnAirQuery(Query, kw_only=True):
     story_id: StoryId
     limit: Annotated[int, Meta(ge=1, le=MOST_ITEMS, description="The most tellings to list. All are counted.")] = 50
+    wait: Annotated[bool, Meta(description="Wait up to 5 s for the index to get the very latest records.")] = True
 
 
 class Kill(Struct):

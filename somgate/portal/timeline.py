@@ -11,6 +11,7 @@ from ingress.queries import query_of
 from somgate.portal.asking import ask
 from somgate.portal.calls import (
     BUS,
+    INDEX,
     ORIGINALS,
     TENANT,
     answer,
@@ -23,7 +24,7 @@ from somgate.portal.index import on_air, stories
 from somgate.portal.index.items import AcceptedMessage, Action, Refusal
 from somgate.portal.index.places import ID_PATTERN, locate, place_named
 from somgate.portal.originals import no_record
-from somgate.portal.shapes import Difference, OnAirQuery, Original, StorySearch, TimelineQuery
+from somgate.portal.shapes import Difference, OnAir, OnAirQuery, Original, StorySearch, TimelineQuery
 from streams.gateway.verdict import refusal
 
 routes = web.RouteTableDef()
@@ -48,7 +49,16 @@ async def story_on_air(request: web.Request) -> web.Response:
     registry = request.app[CONTEXT].registry
     consumers = [each for each in registry.live_connections(workspace) if each.role == "consumer"]
     topic_id = registry.bus.topic_ids["accepted"] if registry.bus else None
-    return answer(await ask(request, workspace, lambda db: on_air.overview(db, workspace, query, consumers, topic_id)))
+
+    async def look() -> OnAir:
+        return await ask(request, workspace, lambda db: on_air.overview(db, workspace, query, consumers, topic_id))
+
+    found = await look()
+    if query.wait and found.complete:  # a telling accepted a moment ago must not leave an all-clear
+        current = await request.app[INDEX].catch_up()
+        found = await look()
+        found.complete &= current
+    return answer(found)
 
 
 @routes.get(f"{TENANT}/records/{{record_id}}", name="record")

@@ -15,7 +15,6 @@ from somgate.portal.index.places import locate, place_named
 from somgate.portal.shapes import ConsumerOutcome, Trace, TraceQuery
 from streams.gateway.verdict import RefusalError, finding, quote, refusal, refuse_for
 
-_PATIENCE = 5
 _EXPLANATIONS = {
     "acked": "It has acked the message.",
     "waiting": "The message is in its queue, and it has yet to pull it.",
@@ -55,7 +54,7 @@ async def trace(request: web.Request) -> web.Response:
     found, current = None if query.wait else await look(), True
     # The index is a moment behind, and that must not pass for a missing message or receipt.
     if found is None or any(each.state == "settled" for each in found.consumers):
-        current = await request.app[INDEX].catch_up(_PATIENCE)
+        current = await request.app[INDEX].catch_up()
         found = await look()
     if found is None and not current:
         raise refusal("bus.overloaded", "The portal's index is behind the topics, and has no such message so far.")

@@ -209,7 +209,8 @@ def _require_unchanged(expected: dict[str, Any], old: dict[str, Any], new: dict[
             raise refusal("request.invalid", f"{quote(name)} is not one of {', '.join(sorted(GRANT_FIELDS))}.")
         if old[name] != seen and old != new:  # a repeat of a change that has been made is no conflict
             what = f"Someone has changed {name} meanwhile, to {quote(old[name])}. Nothing was saved."
-            raise RefusalError(refuse_for([finding("request.invalid", what, "Read it again, and redo your edit.")]))
+            fix = "Read the connection again, in the portal by opening Edit anew, and redo your edit."
+            raise RefusalError(refuse_for([finding("request.invalid", what, fix)]))
 
 
 def _fit_to_role(connection: Connection) -> Connection:

@@ -46,7 +46,7 @@ class Index:
             self._keeping.cancel()
             await asyncio.wait([self._keeping])
 
-    async def catch_up(self, seconds: float) -> bool:
+    async def catch_up(self, seconds: float = 5) -> bool:
         """Whether, within that time, the index got all that the topics hold now."""
         now = time.monotonic()
         while self._complete_at < now and time.monotonic() < now + seconds:

@@ -23,7 +23,7 @@ function verdict({ kill, counts, complete }, storyType, current) {
       `${count(aired, "telling")} aired after the kill${doubtful ? `, and ${doubtful} more may have` : ""}`,
       when,
     ];
-  const unlisted = "The kill has yet to be indexed, or retention has removed it.";
+  const unlisted = "The kill was imported, or retention has removed it, or it has yet to be indexed.";
   if (doubtful) return ["warn", `${count(doubtful, "telling")} may have aired after the kill`, when ?? unlisted];
   if (!complete || !current)
     return [
@@ -122,7 +122,7 @@ export function onAirPanel(id, signal, { storyType, fetched }) {
 
   async function refresh() {
     try {
-      overview = await get(`${tenant()}/on-air`, { story_id: id });
+      overview = await get(`${tenant()}/on-air`, { story_id: id, wait: false });
       if (signal.aborted) return;
       fetched(overview);
       say(overview.complete ? "" : `Not up to date. ${BEHIND}`);

@@ -51,7 +51,8 @@ async function messageRow(id) {
 
 function noMatch(id) {
   const link = (view) => h("a", { href: address(view, { id }) }, `a ${view} id`);
-  return empty("No story matches", ["Look it up as ", link("story"), ", or as ", link("message"), "."]);
+  const asMessage = !UUID.test(id) && [", or as ", link("message")]; // the search itself looks a UUID up
+  return empty("No story matches", ["Look it up as ", link("story"), asMessage, "."]);
 }
 
 function lookUp() {

@@ -1,7 +1,9 @@
 import pytest
 
+from tests.harness import until
 from tests.messages import rules, snapshot
 from tests.somgate.portal.desk import BIG, FORMULA, HEADLINE, STORY, indexed, pages, related
+from tests.somgate.portal.killed_story import KilledStory
 
 
 def test_timeline_joins_every_family_refusals_and_handoffs_in_order(desk):
@@ -83,3 +85,15 @@ def test_one_bulk_keeps_its_order_and_a_refused_correlation_id_joins_nothing(bus
     auditor = bus.connect(client.workspace, role="auditor")
     timeline = indexed(auditor, "timeline", 6, story_id="a")
     assert [item["message_id"] for item in timeline] == [message["message_id"] for message in (*snapshots, shouted)]
+
+
+def test_on_air_counts_a_telling_that_was_accepted_a_moment_ago(bus):
+    producer, story = bus.connect(), KilledStory("ferry")
+    link, telling = story.telling("web", 5)
+    path = f"/v1/tenants/{producer.workspace}/on-air?story_id=ferry"
+    for message in (story.start(), link, story.kill()):
+        assert producer.publish(message).status_code == 202
+    until(lambda: bus.admin("GET", path).json().get("complete"), "the index")
+    assert producer.publish(telling).status_code == 202
+    found = bus.admin("GET", path).json()
+    assert found["counts"]["aired_after_kill"] == 1 or not found["complete"]
