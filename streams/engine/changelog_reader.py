@@ -1,6 +1,6 @@
 """Reads the changelog into the local store: to restore, and to follow other instances' partitions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,16 @@ _CONFIG = {
     "fetch.max.bytes": 1 << 20,  # compressed, and a changelog compresses well
     "max.partition.fetch.bytes": 128 << 10,
 }
+_RUN_BYTES = 1 << 20  # while they are applied, a pack's entries take many times its size
+
+
+def _in_runs(records: list[Any]) -> Iterator[list[Any]]:
+    start = size = 0
+    for end, record in enumerate(records, 1):
+        size += len(record)
+        if size >= _RUN_BYTES or end == len(records):
+            yield records[start:end]
+            start, size = end, 0
 
 
 @dataclass
@@ -62,13 +72,15 @@ class ChangelogReader:
 
     def step(self) -> list[Any]:
         """Apply what has arrived, waiting a moment if nothing has. Returns other topics' records."""
+        return [other for run in _in_runs(kafka.take(self._consumer, 2000, 0.1)) for other in self._apply(run)]
+
+    def _apply(self, records: list[Any]) -> list[Any]:
         changelog = self._topics.changelog.name
         changes: dict[bytes, bytes | None] = {}
         last: dict[int, Any] = {}
         ends: dict[int, int] = {}
         owners: dict[int, Any] = {}
         others = []
-        records: list[Any] = kafka.take(self._consumer, 2000, 0.1)
         for record in records:
             if record.error():  # the end of a partition
                 if record.topic() == changelog:
