@@ -1,7 +1,9 @@
 """Interpreter tuning, signals and futures, the same for both roles."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import signal
 import sys
 from typing import TypeVar
@@ -14,6 +16,12 @@ def tune() -> None:
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)  # parsed messages have no cycles: collecting them early finds nothing
     sys.setswitchinterval(0.001)  # each Kafka call on a helper thread waits this long to get the GIL back
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread alone."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def stop_signal() -> asyncio.Event:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 
-from streams import kafka
+from streams import kafka, runtime
 from streams.engine import entries, metrics
 from streams.engine.assignment import Assignment, AssignmentListener
 from streams.engine.changelog import FencedError, Writer
@@ -59,6 +59,7 @@ class TakeOver:
         with closing(ChangelogReader(self._settings, self._topics, self._store)) as reader:
             self._replay(reader, ends)
             self._replay(reader, self._ends(stable=True))  # what the others have written meanwhile
+        runtime.return_freed_memory()
         log.info("Caught up with the changelog", extra=fields(offsets=behind))
 
     def _rebuild_if_ahead(self) -> None:
