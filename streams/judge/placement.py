@@ -58,7 +58,8 @@ class Placement:
     def note_forward(self, request: Request, message: Candidate) -> None:
         """Of a direct producer's record."""
         if message.own_link:
-            self._forwarded[message.own_link] = request.home
+            if message.undecided or message.story_name is not None:  # a link of no story decides nothing
+                self._forwarded[message.own_link] = request.home
         elif (new := message.story) is not None:
             last = self._ledger.story(message.story_key)
             if last is None or not last.is_found_as(new):

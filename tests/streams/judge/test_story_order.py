@@ -113,6 +113,16 @@ def test_a_message_before_the_first_snapshot_stays_where_its_key_put_it(two):
     assert all(record.key().decode() in record.value().decode() for record in two.accepted(client.workspace))
 
 
+def test_no_message_follows_a_link_of_no_story_and_comes_back_behind_the_first_snapshot(two):
+    client, desks = two.connect(), [Desk(story_on(two, 0)) for _ in range(8)]
+    early = [(desk.story_id, desk.event(kind)) for desk in desks for kind in ("link.committed", "link.withdrawn")]
+    snapshots = [(desk.story_id, desk.snapshot()) for desk in desks]
+    with paused(two.workers[0].process), paused(two.workers[1].process):  # so that all are judged before any forward
+        request_ids = write_directly(two, client, early + snapshots, partition=0)
+    assert two.statuses(request_ids) == {202: 24}
+    assert {message_id for _, message_id, _ in placed(two, client)[None]} == {each["message_id"] for _, each in early}
+
+
 def test_a_direct_producer_without_keys_keeps_its_order_on_one_partition(two):
     client, desks = two.connect(), [Desk() for _ in range(20)]
     lives = [desk.life() for desk in desks]
