@@ -178,6 +178,7 @@ def test_an_import_seeds_stories_without_delivering_them(bus, client, admin):
 
     failed = [("FAILED", 409, False), ("FAILED", 400, False), ("FAILED", 400, False)]
     assert imported() == [("IMPORTED", 202, True)] * 2 + failed
+    seeds[1]["payload"] = dict(reversed(seeds[1]["payload"].items()))
     assert imported() == [("KNOWN", 200, True)] * 2 + failed
     assert ids(drain(consumer)) == published == [headers(each)["message_id"] for each in bus.accepted(client.workspace)]
     assert of_story(client, "GET", killed, "snapshot").content == encode(seeds[0])

@@ -21,6 +21,12 @@ from streams.records import Arrival, Reply, reply_of
 decode_story_request = msgspec.json.Decoder(StoryRequest).decode
 
 
+def _is_same_state(last: Story, new: Story) -> bool:
+    """A hand-off since, or another order of the members, makes no difference."""
+    same_members = set(last.members) == set(new.members)
+    return same_members and msgspec.structs.replace(last, owner=new.owner, members=new.members) == new
+
+
 class Handlers:
     def __init__(self, ledger: TableLedger, recorder: Recorder, forwarder: Forwarder, placement: Placement) -> None:
         self._placement = placement
@@ -70,7 +76,7 @@ class Handlers:
         elif (last := self._ledger.story(message.story_key)) is None:
             message.house_rules = ()  # they are for what is published
             verdict = decide(message, self._ledger, at)
-        elif msgspec.structs.replace(last, owner=new.owner) == new:
+        elif _is_same_state(last, new):
             verdict = Duplicate(True, True, message.message_id)
         else:
             what = f"{quote(message.story_id)} is here already, with sequence_number {quote(last.sequence_number)}."
