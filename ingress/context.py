@@ -18,7 +18,7 @@ from streams.clock import now_ms
 from streams.cluster_checks import warn_at_start
 from streams.enrolment import enrol
 from streams.gateway.document import strip_bom
-from streams.gateway.verdict import RefusalError, finding, refusal, refuse_for
+from streams.gateway.verdict import refusal
 from streams.registry.identity import Identities
 from streams.registry.model import Connection, in_words
 from streams.registry.tokens import Tokens
@@ -95,7 +95,7 @@ class Context:
                 return await self.bodies.read(request, limit, lease)
             except TooLargeError:
                 what = f"The body is longer than this route's limit of {limit:,} bytes."
-                raise RefusalError(refuse_for([finding("message.too_large", what, "Send less in one call.")])) from None
+                raise refusal("message.too_large", what, fix="Send less in one call.") from None
 
     async def json_body(self, request: web.Request, shape: type[T], limit: int = SMALL_BODY) -> T:
         """Raises RefusalError."""

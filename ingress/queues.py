@@ -19,7 +19,7 @@ from ingress.responses import json_response
 from streams import accepted_offsets
 from streams.delivery import requests
 from streams.delivery.requests import MAX_NAME, OfQueue, partition_of_queue
-from streams.gateway.verdict import RefusalError, finding, quote, refusal, refuse_for
+from streams.gateway.verdict import quote, refusal
 from streams.records import Reply, encode
 from streams.registry.editor import require_kept_snapshots
 from streams.registry.model import Role
@@ -46,7 +46,7 @@ async def _question(request: web.Request, others: Container[Role] = ()) -> "part
     known = context.registry.connections.get(client_id)
     if known is None or (known.workspace, known.role, known.deleted_at) != (workspace, "consumer", None):
         what, fix = f"The workspace has no consumer {quote(client_id)}.", "Take the id from the list of its consumers."
-        raise RefusalError(refuse_for([finding("route.not_found", what, fix)]))
+        raise refusal("route.not_found", what, fix=fix)
     return partial(Question, partition_of_queue(client_id, context.bus.partitions), workspace, client_id, caller.who)
 
 

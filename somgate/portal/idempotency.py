@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 
 from streams.clock import now_ms
-from streams.gateway.verdict import RefusalError, finding, quote, refusal, refuse_for
+from streams.gateway.verdict import RefusalError, quote, refusal
 from streams.registry.editor import RegistryEditor
 from streams.registry.model import Connection, hash_secret
 
@@ -52,7 +52,7 @@ def create_once(
             raise
     what = f"An earlier attempt has created the connection {quote(made.name)} ({client_id}), so this one made none."
     fix = "Edit that connection or rotate its secret. For a second one, start anew with another key."
-    raise RefusalError(refuse_for([finding("request.invalid", what, fix)]))
+    raise refusal("request.invalid", what, fix=fix)
 
 
 def _is_as_asked(made: Connection, values: dict[str, Any], secret: str | None) -> bool:

@@ -13,7 +13,7 @@ from somgate.portal.index import attempts
 from somgate.portal.index.items import AcceptedMessage
 from somgate.portal.index.places import locate, place_named
 from somgate.portal.shapes import ConsumerOutcome, Trace, TraceQuery
-from streams.gateway.verdict import RefusalError, finding, quote, refusal, refuse_for
+from streams.gateway.verdict import quote, refusal
 
 _EXPLANATIONS = {
     "acked": "It has acked the message.",
@@ -60,7 +60,7 @@ async def trace(request: web.Request) -> web.Response:
         raise refusal("bus.overloaded", "The portal's index is behind the topics, and has no such message so far.")
     if found is None:
         what = f"No message {quote(message_id)} is on record."
-        raise RefusalError(refuse_for([finding("route.not_found", what, _NOT_ON_RECORD)]))
+        raise refusal("route.not_found", what, fix=_NOT_ON_RECORD)
     found.complete &= current and all(each.state != "unknown" for each in found.consumers)
     for item in filter(None, (found.accepted, *found.attempts)):
         name_connections(request, item)

@@ -15,7 +15,7 @@ from somgate.portal.kafka_copies import Copy, copies_from, lifetimes
 from somgate.portal.shapes import Instant
 from streams.attestation import RESET_DONE, Kind
 from streams.clock import iso
-from streams.gateway.verdict import RefusalError, finding, quote, refuse_for
+from streams.gateway.verdict import quote, refusal
 from streams.records import Reply
 from streams.registry.upkeep import Upkeep
 
@@ -59,7 +59,7 @@ async def erase_story(request: web.Request) -> web.Response:
     at = intake_time.latest_of([found := await stories.ask(request, Kind.STORY, caller.who)])
     was_reset = story_id in context.registry.removals(request.match_info["tenant"]).stories
     if found.status != 200 and not (was_reset or asked.even_if_unknown):
-        raise RefusalError(refuse_for([finding("story.not_found", f"There is no story {quote(story_id)}.", _UNKNOWN)]))
+        raise refusal("story.not_found", f"There is no story {quote(story_id)}.", fix=_UNKNOWN)
     await _change(request, caller, lambda it: it.erase_story(story_id, at, asked.reason.strip()))
     return answer(Removed(iso(at), copies_from(at, kept_for)))
 

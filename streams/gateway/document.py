@@ -14,7 +14,7 @@ from jsonschema_rs import canonical
 
 from streams.gateway.foreign_formats import Cause
 from streams.gateway.syntax_faults import syntax_fault
-from streams.gateway.verdict import RefusalError, finding, quote, refuse_for
+from streams.gateway.verdict import RefusalError, quote, refusal
 
 MAX_NESTING = 255  # the canonical writer's own limit
 MAX_INTEGER_LENGTH = 4300  # characters; the parser's own limit
@@ -89,7 +89,7 @@ def read(body: bytes) -> tuple[Any, bytes]:
 
 def not_json(body: bytes, error: Exception) -> RefusalError:
     what, fix = _cause(body, error)
-    return RefusalError(refuse_for([finding("message.not_json", f"The body is not usable JSON: {what}.", fix)]))
+    return refusal("message.not_json", f"The body is not usable JSON: {what}.", fix=fix)
 
 
 def _with_lower_id(value: Any) -> Any:

@@ -100,15 +100,15 @@ def refuse_for(violations: Sequence[Finding]) -> Refused:
     return Refused(False, violations[:MAX_FINDINGS], error, message, status, truncated)
 
 
-def refuse(rule_id: str, what: str, retry_after: int = 1) -> Refused:
-    refused = refuse_for([finding(rule_id, what)])
+def refuse(rule_id: str, what: str, retry_after: int = 1, *, fix: str = "") -> Refused:
+    refused = refuse_for([finding(rule_id, what, fix)])
     if RULES[rule_id].retry:
         refused.retry_after = retry_after
     return refused
 
 
-def refusal(rule_id: str, what: str, retry_after: int = 1) -> RefusalError:
-    return RefusalError(refuse(rule_id, what, retry_after))
+def refusal(rule_id: str, what: str, retry_after: int = 1, *, fix: str = "") -> RefusalError:
+    return RefusalError(refuse(rule_id, what, retry_after, fix=fix))
 
 
 def body_of(verdict: Verdict, **extra: Any) -> dict[str, Any]:

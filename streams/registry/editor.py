@@ -9,7 +9,7 @@ import msgspec
 
 from streams import accepted_offsets
 from streams.gateway.terms import ANY
-from streams.gateway.verdict import RefusalError, finding, quote, refusal, refuse_for
+from streams.gateway.verdict import quote, refusal
 from streams.registry import writing
 from streams.registry.model import POLICY, ClientId, ClientSecret, Connection, Workspace, hash_secret, in_words
 from streams.registry.oidc import is_safe_url
@@ -210,7 +210,7 @@ def _require_unchanged(expected: dict[str, Any], old: dict[str, Any], new: dict[
         if old[name] != seen and old != new:  # a repeat of a change that has been made is no conflict
             what = f"Someone has changed {name} meanwhile, to {quote(old[name])}. Nothing was saved."
             fix = "Read the connection again, in the portal by opening Edit anew, and redo your edit."
-            raise RefusalError(refuse_for([finding("request.invalid", what, fix)]))
+            raise refusal("request.invalid", what, fix=fix)
 
 
 def _fit_to_role(connection: Connection) -> Connection:

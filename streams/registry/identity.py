@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import jwt
 import msgspec
 
-from streams.gateway.verdict import RefusalError, finding, refusal, refuse_for
+from streams.gateway.verdict import RefusalError, refusal
 from streams.registry import oidc
 from streams.registry.model import Connection, Principal
 from streams.registry.tokens import ISSUER, Claims, Tokens, bad_signature
@@ -209,7 +209,7 @@ def require_standing(connection: Connection, at: int, *, unverified: bool = Fals
     if halted := connection.halted(at):
         if connection.orphaned:
             what, fix = "The connection's workspace is deleted.", "Ask the bus's admin for a new connection."
-            raise RefusalError(refuse_for([finding("producer.not_registered", what, fix)]))
+            raise refusal("producer.not_registered", what, fix=fix)
         raise StandingError(connection, "producer.not_registered", f"The connection is {halted}.")
     if connection.principal and not unverified and (connection.verified_at is None or at < connection.verified_at):
         raise StandingError(connection, "principal.not_verified", "This outside identity has not proved itself.")
