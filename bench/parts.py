@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
 import uvloop
@@ -40,7 +41,10 @@ def measure_stages(on: Rig) -> Series:
     """Microseconds for a snapshot's stateless stages, and for parsing it alone."""
     series: Series = defaultdict(list)
     bodies = [item.body for item in map(workload.item, range(workload.STORIES)) if item.fate == "accepted"]
-    steps = {"stateless": partial(GATEWAY.examine, terms=TERMS), "parsing": partial(document.parse)}
+    steps: dict[str, Callable[[bytes], object]] = {
+        "stateless": partial(GATEWAY.examine, terms=TERMS),
+        "parsing": document.parse,
+    }
     for _, name in rig.in_turn(list(steps), on.rounds):
         began = time.process_time()
         for body in bodies:

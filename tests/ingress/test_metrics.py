@@ -48,7 +48,7 @@ def test_verdicts_are_counted_by_workspace_and_rule(watched):
 def test_the_operations_page_lists_exactly_the_metrics_that_are_served(bus):
     roles = *bus.ingresses, *bus.workers, *bus.deliveries
     served = "".join(requests.get(f"{role.url}/metrics").text for role in roles)
-    documented = set(re.findall(r"somgate_\w+[a-z]\b", OPERATIONS.read_text()))
+    documented = set(re.findall(r"somgate_\w+\b(?!\*)", OPERATIONS.read_text()))
     assert documented == set(re.findall(r"# TYPE (somgate_\w+)", served))
 
 
