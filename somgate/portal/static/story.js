@@ -1,5 +1,5 @@
 // One story: its state from the worker, and what aired and its timeline from the index.
-import { address, get, session, tenant } from "./api.js";
+import { address, get, inDoubt, session, tenant } from "./api.js";
 import { badge, button, empty, facts, failure, fill, h, loading, notice, select, time } from "./dom.js";
 import { evidenceButton } from "./evidence.js";
 import { feed, repeat } from "./feed.js";
@@ -92,11 +92,14 @@ function heading(id, signal) {
     node.textContent = text;
     document.title = `${text} · somgate`;
   }
-  async function readKept() {
+  let keptFor; // the state for which the kept snapshot was read
+  async function readKept(state) {
+    if (keptFor === (keptFor = state)) return;
     try {
       set({ kept: (await get(`${storyPath(id)}/snapshot`)).payload.headline });
-    } catch {
+    } catch (error) {
       set({ kept: null }); // most workspaces keep none, and the id is then the title
+      if (inDoubt(error) || error.status === 429) keptFor = undefined; // the next refresh asks again
     }
   }
   set({});
@@ -107,11 +110,10 @@ export function storyView({ id = "", order = "newest" }, signal) {
   const title = heading(id, signal);
   const erased = h("div.notices");
   let current, overview;
-  let keptFor; // the state for which the kept snapshot was read
   function entitle() {
     const unindexed = mayReadIndex() ? overview && !overview.snapshot : session.role !== "producer";
     title.set({ indexed: overview?.snapshot?.headline });
-    if (current && unindexed && keptFor !== (keptFor = current)) title.readKept();
+    if (current && unindexed) title.readKept(current);
   }
   const state = statePanel(id, signal, (latest) => ((current = latest), entitle()));
   const top = [

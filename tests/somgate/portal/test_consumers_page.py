@@ -119,6 +119,7 @@ class TestABusOfItsOwn:
         assert bus.admin("GET", f"/v1/tenants/{producer.workspace}/stories/{story.story_id}/snapshot").ok
         last = bus.accepted(producer.workspace)[-1]
         emptied = kafka.TopicPartition(bus.topics.accepted, last.partition(), last.offset() + 1)
+        page.route("**/snapshot?*", lambda route: route.abort(), times=1)  # the title must outlast a lost answer
         admin = kafka.admin(bus.settings)
         admin.delete_records([emptied])[emptied].result()
         expect(page.locator(".answer strong")).to_have_text("The story is KILLED, but its kill is not on record")
