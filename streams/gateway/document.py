@@ -34,22 +34,21 @@ class _RepeatError(_LimitError):
     pass
 
 
-class _HugeNumberError(Exception):
+class _ExponentError(Exception):
     pass
 
 
 def _exact_number(text: str, huge_numbers: Iterator[int] | None = None) -> float | Decimal:
-    if len(text) <= _EXACT_AS_FLOAT and "e" not in text and "E" not in text:
-        return float(text)
+    if "e" not in text and "E" not in text:
+        if len(text) <= _EXACT_AS_FLOAT:
+            return float(text)
+    elif huge_numbers is None:
+        raise _ExponentError
     if len(text) > MAX_FRACTION_DIGITS:
         raise _LimitError(f"the number {quote(text)} passes the limit of {MAX_FRACTION_DIGITS} characters")
     if abs(exponent := int(text.lower().partition("e")[2] or 0)) > MAX_EXPONENT:
         raise _LimitError(f"the exponent of {quote(text)} passes the limit of {MAX_EXPONENT}")
-    if exponent <= HUGE_EXPONENT:
-        return Decimal(text)
-    if huge_numbers is None:
-        raise _HugeNumberError
-    if next(huge_numbers) > MAX_HUGE_NUMBERS:
+    if huge_numbers and exponent > HUGE_EXPONENT and next(huge_numbers) > MAX_HUGE_NUMBERS:
         raise _LimitError(f"the numbers with an exponent above {HUGE_EXPONENT} pass the limit of {MAX_HUGE_NUMBERS}")
     return Decimal(text)
 
@@ -57,12 +56,17 @@ def _exact_number(text: str, huge_numbers: Iterator[int] | None = None) -> float
 def parse(body: bytes) -> Any:
     """The value alone, of a body that `read` has passed."""
     try:
-        return _decode_usual(body)
-    except _HugeNumberError:  # counting takes a decoder of its own, which is too slow for every message
-        return msgspec.json.Decoder(float_hook=partial(_exact_number, huge_numbers=count(1))).decode(body)
+        return _decode_without_exponents(body)
+    except _ExponentError:
+        return _decode_with_exponents(body)
 
 
-_decode_usual = msgspec.json.Decoder(float_hook=_exact_number).decode
+def _decode_with_exponents(body: bytes) -> Any:
+    """Counting the huge numbers takes a decoder of its own, which is too slow for every message."""
+    return msgspec.json.Decoder(float_hook=partial(_exact_number, huge_numbers=count(1))).decode(body)
+
+
+_decode_without_exponents = msgspec.json.Decoder(float_hook=_exact_number).decode
 _write_canonical = canonical.json.to_string
 
 
@@ -76,11 +80,15 @@ def read(body: bytes) -> tuple[Any, bytes]:
     Digests are stored, so the canonical form must never change. Raises RefusalError.
     """
     try:
-        value = parse(body)
-        text = _write_canonical(_with_lower_id(value)).encode()
-        # A repeated key costs the value a member, and so its canonical form a colon. Only an
-        # escaped colon could make up for that. This takes a third of the time of a full check.
-        if text.count(b":") != body.count(b":") or (b"\\" in body and b"\\u003" in body):
+        try:
+            value, has_exponent = _decode_without_exponents(body), False
+        except _ExponentError:
+            value, has_exponent = _decode_with_exponents(body), True
+        text = _write_canonical(lowered := _with_lower_id(value)).encode()
+        # A repeated key costs the value a member, and so its canonical form some length. Only an exponent
+        # or a lower-case letter can be written longer, and make up for that.
+        whole = len(text) == len(body) and not has_exponent and lowered is value
+        if not whole and _may_repeat_a_key(body, text):
             json.loads(body, object_pairs_hook=_forbid_repeats, parse_float=str)
     except (ValueError, RecursionError, _LimitError) as error:
         raise not_json(body, error) from None
@@ -96,6 +104,11 @@ def _with_lower_id(value: Any) -> Any:
     if type(value) is dict and type(message_id := value.get("message_id")) is str and not message_id.islower():
         return value | {"message_id": message_id.lower()}
     return value
+
+
+def _may_repeat_a_key(body: bytes, canonical_form: bytes) -> bool:
+    """A lost member takes a colon along, unless an escaped one makes up for it. This is quicker than a full check."""
+    return canonical_form.count(b":") != body.count(b":") or (b"\\" in body and b"\\u003" in body)
 
 
 def _forbid_repeats(members: list[tuple[str, Any]]) -> None:

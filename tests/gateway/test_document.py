@@ -5,6 +5,7 @@ import pytest
 from blake3 import blake3
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jsonschema_rs.canonical.json import to_string as write_canonical
 
 from streams.gateway import document
 from streams.gateway.verdict import RefusalError
@@ -65,9 +66,30 @@ def test_a_repeated_key_is_always_found(key, first, second, random):
         digest(text)
 
 
-def test_an_escaped_colon_cannot_hide_a_repeated_key():
+@pytest.mark.parametrize(
+    "text",
+    [r'{"a": 1, "a": "\u003a"}', '{"a":1,"a":1e8}', '{"a":1,"a":1E-8}', '{"a":1,"a":1,"message_id":"ȺȺȺȺȺȺ"}'],
+    ids=["an escaped colon", "an exponent", "a negative exponent", "an id that is longer in lower case"],
+)
+def test_what_makes_up_for_the_lost_member_cannot_hide_a_repeated_key(text):
     with pytest.raises(RefusalError, match="is repeated"):
-        digest(r'{"a": 1, "a": "\u003a"}')
+        digest(text)
+
+
+def canonical_length(text):
+    return len(write_canonical(document.parse(text.encode())).encode())
+
+
+@seeded
+@given(st.from_regex(r"-?(0|[1-9][0-9]{0,24})(\.0{0,12}[0-9]{1,12})?", fullmatch=True))
+def test_no_number_without_an_exponent_is_longer_in_the_canonical_form(text):
+    assert canonical_length(text) <= len(text)
+
+
+def test_the_canonical_form_writes_every_character_as_short_as_json_can():
+    every = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
+    shortest = json.dumps(every, ensure_ascii=False)
+    assert canonical_length(shortest) == len(shortest.encode())
 
 
 @seeded
