@@ -25,7 +25,7 @@ from streams.topics import Layout
 _SWEEP_SECONDS = 0.05
 # A lone message leaves at once. The more are waiting, the longer they gather, so that the broker gets
 # a few large requests: by the number waiting from which it applies, the time in milliseconds.
-_GATHER_MS = {0: 0, 6: 3, 48: 25}
+_GATHER_MS = {0: 0, 6: 3, 48: 12}
 _BULK_FROM = 6
 
 
