@@ -49,6 +49,7 @@ def client_config(settings: KafkaSettings) -> dict[str, Any]:
         **librdkafka_options(settings),
         "client.id": "somgate",
         "socket.nagle.disable": True,
+        "reconnect.backoff.ms": 20,  # a new client waits half of this between connections, and a take-over makes many
         "reconnect.backoff.max.ms": 500,
         "enable.metrics.push": False,
         "allow.auto.create.topics": False,  # a deleted topic must stay missing, to be noticed
