@@ -31,9 +31,12 @@ class Index:
         buffer, start = self._buffer, self._prefix + prefix
         group = start[: 1 + LEAST_PREFIX]
         newest, flying = buffer.open.indexed.get(group, {}), buffer.flying_indexed.get(group, {})
+        stored = buffer.store.scan(start, after(start))
+        if not (newest or flying):
+            return [key[1:] for key, _ in islice(stored, most)]
         sources = (
             (key for key, present in newest.items() if present and key.startswith(start)),
             (key for key, present in flying.items() if present and key.startswith(start) and key not in newest),
-            (key for key, _ in buffer.store.scan(start, after(start)) if key not in newest and key not in flying),
+            (key for key, _ in stored if key not in newest and key not in flying),
         )
         return [key[1:] for key in islice((key for source in sources for key in source), most)]

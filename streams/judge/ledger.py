@@ -46,6 +46,9 @@ class TableLedger:
         self._last_read = story_key, (story := None if value is None else entries.decode_story(value))
         return story
 
+    def has_story(self, story_key: bytes) -> bool:
+        return story_key in self._stories
+
     def stories_with(self, term: bytes) -> list[bytes]:
         index = self._by_link if term[:1] == LINK else self._by_term
         terms_end = 2 * TERM_BYTES if term[:1] == ASSET else TERM_BYTES

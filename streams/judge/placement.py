@@ -53,7 +53,7 @@ class Placement:
         return None if found else keyed_home  # it may name a story whose first snapshot an earlier owner forwarded
 
     def _is_story(self, story_key: bytes) -> bool:
-        return self._forwarded.get(story_key) is not None or self._ledger.story(story_key) is not None
+        return self._forwarded.get(story_key) is not None or self._ledger.has_story(story_key)
 
     def note_forward(self, request: Request, message: Candidate) -> None:
         """Of a direct producer's record."""
