@@ -38,9 +38,9 @@ class Derivation(NamedTuple):
     changes: IndexChanges
 
 
-def _options() -> rocksdict.Options:
+def _options(cache: rocksdict.Cache) -> rocksdict.Options:
     blocks = rocksdict.BlockBasedOptions()
-    blocks.set_block_cache(rocksdict.Cache(_BLOCK_CACHE))
+    blocks.set_block_cache(cache)
     blocks.set_bloom_filter(10, False)  # nearly every key looked up is new
     options = rocksdict.Options(raw_mode=True)
     options.set_block_based_table_factory(blocks)
@@ -73,6 +73,7 @@ class Store:
         self._unlogged = rocksdict.WriteOptions()
         # The changelog is the write-ahead log. rocksdict's stubs call this property a method.
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        self._cache = rocksdict.Cache(_BLOCK_CACHE)
         self._db: Any = None
         self._derivations: list[Derivation] = []
         self._found_indexes: dict[str, int] = {}
@@ -85,7 +86,7 @@ class Store:
         if self._damage_mark.exists():
             return "it was found damaged"
         try:
-            self._db = rocksdict.Rdict(str(self._folder), _options())
+            self._db = rocksdict.Rdict(str(self._folder), _options(self._cache))
             stored = self._db.get(ORIGIN)
             origin = None if stored is None else entries.decode_origin(stored)
         except Exception as error:  # rocksdict raises nothing narrower
@@ -113,7 +114,7 @@ class Store:
         try:
             self._damage_mark.touch()
             shutil.rmtree(self._folder, ignore_errors=True)
-            self._db = rocksdict.Rdict(str(self._folder), _options())
+            self._db = rocksdict.Rdict(str(self._folder), _options(self._cache))
             self._mark_origin()
             self._damage_mark.unlink()
         except Exception as error:
@@ -223,6 +224,15 @@ class Store:
                 self._db.write(batch, self._unlogged)
             except Exception as error:
                 self._damaged(error)
+
+    def free_memory(self) -> None:
+        """Empties RocksDB's write buffer and block cache. What a rebuild leaves there is of no use to processing."""
+        try:
+            self._db.flush(wait=True)
+        except Exception as error:
+            self._damaged(error)
+        self._cache.set_capacity(0)
+        self._cache.set_capacity(_BLOCK_CACHE)
 
     def _derive(self, changes: Entries, batch: Any) -> None:
         put = batch.put

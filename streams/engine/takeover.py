@@ -59,6 +59,7 @@ class TakeOver:
         with closing(ChangelogReader(self._settings, self._topics, self._store)) as reader:
             self._replay(reader, ends)
             self._replay(reader, self._ends(stable=True))  # what the others have written meanwhile
+        self._store.free_memory()
         runtime.return_freed_memory()
         log.info("Caught up with the changelog", extra=fields(offsets=behind))
 

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -43,6 +44,17 @@ def overwrite(folder, pattern, size=None):
 
 def test_a_sound_store_is_kept(folder):
     assert contents(folder) == (b"state", 7)
+
+
+def test_freeing_memory_puts_the_entries_on_disk(tmp_path):
+    store = Store(tmp_path / "open", TOPICS)
+    store.apply({b"sstory": b"state"}, {0: 7})
+    before = shutil.copytree(tmp_path / "open", tmp_path / "before")
+    store.free_memory()
+    after = shutil.copytree(tmp_path / "open", tmp_path / "after")
+    assert store.get(b"sstory") == b"state"
+    store.close()
+    assert (contents(before), contents(after)) == ((None, 0), (b"state", 7))
 
 
 @pytest.mark.parametrize("pattern", ["*", "CURRENT", "MANIFEST-*", "*.sst"])
