@@ -24,7 +24,7 @@ from somgate.local.kafka_node import LocalKafka
 from somgate.processes import LOOPBACK, Process, StartError
 from streams.engine import disk
 from streams.logs import EXIT_SETUP
-from streams.settings import SHORT_SESSION_SECONDS, SetupError
+from streams.settings import SHORT_SESSION_SECONDS, DeliverySettings, SetupError, WorkerSettings
 
 FORMAT = 1
 WORKSPACE = "demo"
@@ -103,6 +103,8 @@ class LocalBus:
         self.settings = IngressSettings(**self._values)
         if self._kafka and "SOMGATE_SESSION_TIMEOUT_SECONDS" not in os.environ:
             self._values["session_timeout_seconds"] = SHORT_SESSION_SECONDS
+        for of_a_role in (WorkerSettings, DeliverySettings):  # so that a wrong one is named before anything starts
+            of_a_role(**self._values)
         self._worker_ports = [processes.free_port() for _ in range(workers)]
         self._workers = [self._role("worker", f"worker-{n}", worker_port=at) for n, at in enumerate(self._worker_ports)]
         self._delivery_ports = [processes.free_port() for _ in range(deliveries)]

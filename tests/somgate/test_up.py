@@ -202,9 +202,12 @@ def test_damaged_secrets_are_explained(tmp_path, content):
     assert (done.returncode, "secrets.json is damaged" in done.stderr) == (1, True)
 
 
-def test_wrong_settings_stop_it_before_anything_starts(tmp_path):
-    done = somgate("up", "--data-dir", tmp_path, "--port", 0, signing_key="short")
-    assert (done.returncode, "SOMGATE_SIGNING_KEY" in done.stderr) == (2, True)
+@pytest.mark.parametrize(
+    ("name", "value"), [("signing_key", "short"), ("session_timeout_seconds", "0.5"), ("id_retention_seconds", "0")]
+)
+def test_wrong_settings_stop_it_before_anything_starts(tmp_path, name, value):
+    done = somgate("up", "--data-dir", tmp_path, "--port", 0, **{name: value})
+    assert (done.returncode, f"SOMGATE_{name.upper()}" in done.stderr) == (2, True)
     assert not (tmp_path / "kafka").exists()
 
 
