@@ -33,14 +33,26 @@ def _default(field):
     return f"`{str(field.default).lower() if isinstance(field.default, bool) else field.default}`"
 
 
+def _range(field):
+    bounds = {
+        kind: getattr(each, kind) for each in field.metadata for kind in ("ge", "gt", "le") if hasattr(each, kind)
+    }
+    if bounds.keys() == {"ge", "le"}:
+        return f"{bounds['ge']} to {bounds['le']}"
+    words = {"ge": "at least", "gt": "above", "le": "at most"}
+    return ", ".join(f"{words[kind]} {bound}" for kind, bound in bounds.items())
+
+
 def page():
     lines = [_INTRODUCTION]
     for title, (settings, base) in _SECTIONS.items():
-        lines += [f"## {title}", "", "| Variable | Default | Meaning |", "|---|---|---|"]
+        lines += [f"## {title}", "", "| Variable | Default | Range | Meaning |", "|---|---|---|---|"]
         for name, field in settings.model_fields.items():
             if base is None or name not in base.model_fields:
                 assert field.description, f"{name} needs a description"
-                lines.append(f"| `SOMGATE_{name.upper()}` | {_default(field)} | {field.description} |")
+                lines.append(
+                    f"| `SOMGATE_{name.upper()}` | {_default(field)} | {_range(field)} | {field.description} |"
+                )
         lines.append("")
     return "\n".join(lines)
 
