@@ -18,5 +18,6 @@ def explain_refusal(error: BaseException | None, group: str, session_seconds: fl
     return (
         f"The brokers refuse a session timeout of {session_seconds:g} s.",
         "Set SOMGATE_SESSION_TIMEOUT_SECONDS between their group.min.session.timeout.ms and "
-        f"group.max.session.timeout.ms, or change those to allow {int(session_seconds * 1000)}.{default}",
+        f"group.max.session.timeout.ms. Or change those to allow {int(session_seconds * 1000)}, "
+        f"and restart the brokers.{default}",
     )
