@@ -127,7 +127,10 @@ def main() -> None:
     asked = _options()
     if asked.against:
         with _rig(asked.rounds) as on:
-            commands = versions.commands_for(on, asked.against)
+            try:
+                commands = versions.commands_for(on, asked.against)
+            except versions.MissingCommitError as error:
+                sys.exit(f"--against: {error}")
             for name in asked.measures or versions.MEASURES:
                 print(f"\n## {name}\n{versions.report(versions.MEASURES[name](on, commands))}", flush=True)
         return

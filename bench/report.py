@@ -29,7 +29,7 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def _cells(target: Target, results: Results) -> list[str]:
     series = results[target.measure]
     against = [_spread(series[target.against], target.unit), _spread(target.values(results))] if target.against else []
-    return [target.label, _spread(series[target.ours], target.unit), *(against or ["", ""])]
+    return [target.label, f"`{target.measure}`", _spread(series[target.ours], target.unit), *(against or ["", ""])]
 
 
 def _sizing(results: Results) -> str:
@@ -54,9 +54,9 @@ def tables(results: Results) -> dict[str, str]:
         )
         for target in measured(results)
     ]:
-        made["targets"] = _table(("Measure", "somgate", "Against", "Ratio", "Target", ""), rows)
+        made["targets"] = _table(("Measure", "Name", "somgate", "Against", "Ratio", "Target", ""), rows)
     if others := [_cells(figure, results) for figure in measured(results, WITHOUT_TARGET)]:
-        made["others"] = _table(("Measure", "somgate", "Against", "Ratio"), others)
+        made["others"] = _table(("Measure", "Name", "somgate", "Against", "Ratio"), others)
     if {"http", "drain"} <= results.keys():
         made["sizing"] = _sizing(results)
     if scaling := results.get("scaling"):

@@ -58,7 +58,7 @@ TARGETS = (
     Target("Stateless stages, against parsing", "stages", "stateless", "parsing", " µs", 3, False),
     Target("500 assets, against 50", "assets", "500", "50", " µs", 12, False),
     Target("Lone p99 beside bulks, against quiet", "neighbours", "beside bulks", "quiet", " ms", 10, False),
-    Target("Backlog, against before story order", "story-order", NOW, BEFORE_STORY_ORDER, "/s", 0.9),
+    Target("Backlog, against no story order", "story-order", NOW, BEFORE_STORY_ORDER, "/s", 0.9),
     Target("Lone telling p50, against a snapshot", "telling", "telling", "snapshot", " ms", 1.3, False),
     Target("Publish to poll p50, against a publish", "poll", "poll", "publish", " ms", 2.5, False),
     Target("Draining a queue, against bulk", "queue", "queue", "bulk", "/s", 1),

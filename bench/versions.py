@@ -20,11 +20,15 @@ BEFORE_STORY_ORDER = "aa5470f"  # the last commit that placed each message by it
 Commands = Mapping[str, Sequence[str]]  # what stands for `somgate`, by version
 
 
+class MissingCommitError(Exception):
+    pass
+
+
 def commands_for(on: Rig, commits: list[str]) -> Commands:
     try:
         earlier = {commit: release.unpack(on.folder / f"at-{uuid4().hex[:8]}", commit) for commit in commits}
     except pytest.skip.Exception as missing:  # not an Exception, so it would end the other measures too
-        raise LookupError(missing.msg) from None
+        raise MissingCommitError(missing.msg) from None
     return {NOW: SOMGATE} | earlier
 
 
