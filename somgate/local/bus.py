@@ -104,7 +104,7 @@ class LocalBus:
         if self._kafka and "SOMGATE_SESSION_TIMEOUT_SECONDS" not in os.environ:
             self._values["session_timeout_seconds"] = SHORT_SESSION_SECONDS
         for of_a_role in (WorkerSettings, DeliverySettings):  # so that a wrong one is named before anything starts
-            of_a_role(**self._values)
+            of_a_role(**{name: value for name, value in self._values.items() if name in of_a_role.model_fields})
         self._worker_ports = [processes.free_port() for _ in range(workers)]
         self._workers = [self._role("worker", f"worker-{n}", worker_port=at) for n, at in enumerate(self._worker_ports)]
         self._delivery_ports = [processes.free_port() for _ in range(deliveries)]
