@@ -1,5 +1,6 @@
 """The audit and a message's page, in Chromium: they say no more than they know."""
 
+import re
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -83,7 +84,8 @@ def test_the_chart_says_how_many_rows_stand_for_its_count(page, bus):
     limited = [producer.publish(snapshot()).status_code for _ in range(45)].count(429)
     enter(page, bus.connect(producer.workspace, role="auditor"), "audit")
     expect(page.locator(".total b")).to_have_text(str(limited))
-    expect(page.locator(".sampled")).to_contain_text(f"so {page.locator('tbody tr').count()} rows of the list")
+    stated = re.search(r"so (\d+) rows of the list", page.locator(".sampled").inner_text())
+    expect(page.locator("tbody tr")).to_have_count(int(stated[1]))
 
 
 def test_the_search_takes_a_message_id_and_its_page_follows_the_consumer(page, bus, client, auditor):
