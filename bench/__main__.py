@@ -32,6 +32,7 @@ from bench import (
     tellings,
     versions,
 )
+from bench.headline import connections
 from bench.rig import Rig, Series
 from somgate.local.kafka_node import LocalKafka
 
@@ -57,6 +58,7 @@ def _overload(on: Rig) -> Series:
 
 
 MEASURES: dict[str, Callable[[Rig], Series]] = {
+    "connections": connections.measure,
     "drain": drain.measure,
     "mix": drain.measure_mix,
     "http": http_rate.measure,
@@ -101,7 +103,13 @@ def _options() -> argparse.Namespace:
     add("--against", action="append", metavar="COMMIT", help=f"Run {', '.join(versions.MEASURES)} against it.")
     add("--sync", action="store_true", help="Have Kafka sync each write, as that of `somgate up` does. Saves nothing.")
     add("--small", action="store_true", help="Try kills or fairness with less data. Saves nothing.")
+    add("--alone", action="store_true", help="In `connections`, measure only this tree.")
+    add("--connections", type=lambda text: [int(each) for each in text.split(",")], default=Rig.connections)
+    add("--seconds", type=float, default=Rig.seconds, help="Of a turn in `connections`.")
+    add("--warm-up", type=int, default=Rig.warm_up, help="Messages before the turns of `connections`.")
     asked = parser.parse_args()
+    if asked.measures == ["connections"]:
+        return asked
     if unknown := set(asked.measures) - MEASURES.keys():
         parser.error(f"there is no measure {min(unknown)}")
     if asked.rounds < 1:
@@ -147,6 +155,13 @@ def _measure(on: Rig, name: str) -> bool:
 
 def main() -> None:
     asked = _options()
+    if asked.measures == ["connections"]:
+        with TemporaryDirectory(prefix="somgate-bench-") as scratch:
+            against = () if asked.alone else asked.against or Rig.against
+            turns = asked.connections, asked.seconds, asked.warm_up
+            on = Rig("", Path(scratch), asked.rounds, None, asked.small, against, *turns)
+            print(report.connections(connections.measure(on)))
+        return
     if asked.against:
         with _rig(asked) as on:
             try:

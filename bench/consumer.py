@@ -26,7 +26,7 @@ class Message(msgspec.Struct, gc=False):
     envelope: Envelope
 
 
-class _Pulled(msgspec.Struct):
+class Pulled(msgspec.Struct):
     messages: list[Message]
 
 
@@ -55,7 +55,7 @@ class Consumer:
         return body
 
     async def pull(self, **query: float) -> list[Message]:
-        return msgspec.json.decode(await self._request("GET", "messages", params=query), type=_Pulled).messages
+        return msgspec.json.decode(await self._request("GET", "messages", params=query), type=Pulled).messages
 
     async def settle(self, action: str, messages: list[Message], **members: float) -> None:
         """An ack or a nack, which must hold for every message."""

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
 from typing import cast
 
 from bench import workload
 from bench.rig import WrongCountError
 
+Call = Callable[[bytes, int], Awaitable[bytes]]  # from a request and the status that it must get, to the body
 _STATUS_OF_FATE = {"accepted": 202, "resend": 200, "stale": 409, "invalid": 400}
 
 
@@ -62,13 +64,36 @@ class Connection(asyncio.Protocol):
             if not ended:
                 return
             self.statuses[int(head[9:12])] += 1
-            self._missing = int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0]) - len(body)
+            self._missing = _length(head) - len(body)
         if not self._missing:
             self._next()
 
     def connection_lost(self, error: Exception | None) -> None:
         if not self._done.done():
             self._done.set_exception(error or ConnectionError("the server closed the connection"))
+
+
+@asynccontextmanager
+async def calls(port: int) -> AsyncIterator[Call]:
+    """A connection for a caller that needs the answers."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=1 << 22)
+
+    async def call(request: bytes, status: int) -> bytes:
+        writer.write(request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        body = await reader.readexactly(_length(head))
+        if int(head[9:12]) != status:
+            raise WrongCountError(f"{request[:80]!r} got {int(head[9:12])}: {body[:300]!r}")
+        return body
+
+    try:
+        yield call
+    finally:
+        writer.close()
+
+
+def _length(head: bytes) -> int:
+    return int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0])
 
 
 async def connect(port: int) -> Connection:

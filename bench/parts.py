@@ -31,7 +31,7 @@ def measure_assets(on: Rig) -> Series:
     """Microseconds for all stages, with reading and writing the story's state."""
     series: Series = defaultdict(list)
     for _, count in rig.in_turn([str(count) for count in ASSETS], on.rounds):
-        template = workload.template(int(count) - len(workload.snapshot(0)["payload"]["assets"]))
+        template = workload.template(int(count))
         bodies = [template % (number, b"story", b"ACTIVE", number) for number in range(JUDGED)]
         table: dict[bytes, bytes] = {}
         judge = Judge(table.get, table.__setitem__)

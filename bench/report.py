@@ -6,9 +6,11 @@ from html import escape
 from pathlib import Path
 from statistics import median
 
+from bench.headline.up import PARTS
 from bench.kills import CLIENTS
 from bench.rig import Series
 from bench.targets import KILL_CASES, NOISE_BOUND, NOISE_CASES, WITHOUT_TARGET, Results, Target, measured
+from bench.versions import NOW
 
 _WIDTH, _LABELS, _ROW, _PER_UNIT, _LONGEST = 800, 310, 26, 160, 2.5
 _SIZED_FOR, _USE = 100_000, 0.7  # messages a second, and the share of each core that they may take
@@ -82,6 +84,28 @@ def _fairness(series: Series) -> str:
         f"{table}\n\nThe slowest message took {_middle(series['longest'], ' ms')}. At their peaks, the delivery process"
         f" took {_middle(series['MB'], ' MB')} and the ingress {_middle(series['ingress MB'], ' MB')}."
     )
+
+
+def connections(series: Series) -> str:
+    """Every figure of every side, and today's rate as a multiple of each other side's."""
+    turns = [name.split()[:2] for name in series if name.endswith(" rate")]
+    rows = []
+    for side, count in sorted(turns, key=lambda turn: int(turn[1])):
+        rates, ours = series[f"{side} {count} rate"], series[f"{NOW} {count} rate"]
+        ratio = "" if side == NOW else _spread(_ratios(ours, rates))
+        figures = (_middle(series[f"{side} {count} {name}"]) for name in ("p50", "p99", "behind", *PARTS, "all"))
+        rows.append((count, side, _spread(rates), ratio, *figures))
+    head = ("Connections", "Side", "A second", "Now, against it", "p50 ms", "p99 ms", "Consumer behind, ms")
+    lone = []
+    for side in dict(turns):
+        alone, delivered = series[f"{side} lone"], series[f"{side} to consumer"]
+        lone.append((side, _spread(alone), _spread(delivered), _spread(_ratios(delivered, alone))))
+    lone_table = _table(("Side", "Lone publish, ms", "To a waiting consumer, ms", "Ratio"), lone)
+    return _table((*head, *(f"{part} CPU ms" for part in (*PARTS, "all"))), rows) + f"\n\n{lone_table}"
+
+
+def _ratios(ours: list[float], theirs: list[float]) -> list[float]:
+    return [a / b for a, b in zip(ours, theirs, strict=True)]
 
 
 def _own_tables(results: Results) -> dict[str, str]:

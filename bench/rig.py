@@ -10,7 +10,7 @@ measure. A wrong count fails the measure.
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,7 @@ from streams.registry.identity.tokens import Tokens
 from streams.registry.writing import Write
 from streams.wire import bus_record
 from tests.harness import Bus, until
+from tests.release import LATEST
 
 PARTITIONS = 8
 WORKSPACE = "bench"
@@ -50,6 +51,10 @@ class Rig:
     rounds: int
     broker_pid: int | None = None
     small: bool = False  # for trying a measure out
+    against: Sequence[str] = (LATEST,)  # commits
+    connections: Sequence[int] = (1, 4, 16, 64, 256)
+    seconds: float = 3  # of a turn at one number of connections
+    warm_up: int = 10_000  # messages before those turns
 
     @contextmanager
     def bus(self) -> Iterator[Bus]:
@@ -157,7 +162,10 @@ def percentile(values: list[float], share: float) -> float:
 
 
 def in_turn(names: list[str], rounds: int) -> Iterator[tuple[int, str]]:
+    return ((round_, name) for round_ in range(rounds) for name in order_in(round_, names))
+
+
+def order_in(round_: int, names: list[str]) -> list[str]:
     """Each round starts with another contender, so that drift favours none."""
-    for round_ in range(rounds):
-        for place in range(len(names)):
-            yield round_, names[(round_ + place) % len(names)]
+    first = round_ % len(names)
+    return names[first:] + names[:first]

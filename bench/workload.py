@@ -21,7 +21,7 @@ from streams.gateway.explaining import samples
 STORIES = 5000
 MESSAGE_ID = "0198c5a2-41d7-7c3e-9b10-%012x"
 Fate = Literal["accepted", "resend", "stale", "invalid"]
-_ASSETS = 5  # makes about 4 kB
+_ASSETS = 35  # as real stories have
 _LOOK_BACK = 1002  # far enough to have its verdict, and even, so that a lane of bulks keeps its own stories
 _SPREAD = 199  # puts the stories among a million stored ones
 _MORNING = 1_773_480_600_000  # `samples.AT`
@@ -78,7 +78,7 @@ def snapshot(assets: int = _ASSETS, number: int = 0) -> samples.Message:
                 }
             ],
         }
-        for camera in range(assets)
+        for camera in range(assets - len(payload["assets"]))
     ]
     for asset in payload["assets"]:
         asset["asset_id"] = f"{story}-{asset['asset_id']}"
@@ -120,6 +120,12 @@ def _snapshot_item(n: int, sequence: int) -> Item:
     key, story_type = story_id(number).encode(), b"LIVE" if kind == "invalid" else b"ACTIVE"
     body = template(_ASSETS, number) % (_scattered(n), key, story_type, 1 if kind == "stale" else sequence)
     return Item(key, body, kind)
+
+
+def update(n: int, number: int, sequence: int) -> tuple[str, str, bytes]:
+    """A lawful snapshot of that story, after its message id and story id."""
+    body = template(number=number) % (_scattered(n), story_id(number).encode(), b"ACTIVE", sequence)
+    return MESSAGE_ID % _scattered(n), story_id(number), body
 
 
 def item(n: int) -> Item:
