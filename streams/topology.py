@@ -73,7 +73,7 @@ def declare(app: App, bus: WorkerSetup) -> None:
         refused=app.topic(names.refused),
         verdicts=app.topic(names.verdicts),  # for direct producers
         admin=app.topic(names.admin),
-        replies=app.replies(names.replies, pack_for_ingress),  # for ingresses, once the commit has ended
+        replies=app.replies(names.replies, pack_for_ingress, kept=True),  # for ingresses, once the commit has ended
         verdict_count=app.counter(metrics.VERDICTS),
         killed_count=app.counter(metrics.KILLED),
     )

@@ -18,7 +18,7 @@ from streams.engine import faust_edge
 from streams.engine.group.assignment import AssignmentListener, Within
 from streams.engine.group.migration import Migration, Steps
 from streams.engine.outputs import CommittedCounter, Packer, Replies, Topic
-from streams.engine.state import tables
+from streams.engine.state import kept_replies, tables
 from streams.engine.state.batch import Buffer
 from streams.engine.state.store import Derivation, IndexChanges, Store
 from streams.engine.stream_topics import StreamTopics
@@ -111,10 +111,20 @@ class App:
         table: tables.Table = self.faust.Table(name, changelog_topic=topic, options={"access": (prefix, *access)})
         return table
 
-    def replies(self, topic: str, pack: Packer[To, Reply]) -> Replies[To, Reply]:
-        """Answers that leave after their transaction has committed, and at most once. Look-ups may leave sooner."""
-        self.reply_topic = Replies(topic, pack, self.buffer)
+    def replies(self, topic: str, pack: Packer[To, Reply], *, kept: bool = False) -> Replies[To, Reply]:
+        """Answers that leave after their transaction has committed. Look-ups may leave sooner.
+
+        They leave at most once, unless they are `kept`. Then a partition's next owner sends its last ones again.
+        """
+        self.reply_topic = Replies(topic, pack, self.buffer, kept)
+        if kept:
+            self.timer(kept_replies.RENEW_SECONDS)(self._renew_progress)
         return self.reply_topic
+
+    def _renew_progress(self, partition: int) -> None:
+        for intake_partition in range(partition, self.topics.intake.partitions, self.topics.partitions):
+            if stored := self.progress.get(key := changelog.partition_key(b"", intake_partition)):
+                self.progress.put(key, stored)
 
     def counter(self, metric: Counter) -> CommittedCounter:
         return CommittedCounter(metric, self.buffer)

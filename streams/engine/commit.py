@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from streams.bus.clock import now_ms
@@ -13,6 +13,7 @@ from streams.engine import metrics
 from streams.engine.outputs import Replies
 from streams.engine.state.batch import Batch, Buffer
 from streams.engine.state.changelog_writer import ChangelogWriter
+from streams.engine.state.kept_replies import Packed
 from streams.engine.state.store import Entries
 from streams.kafka import KafkaException, Sender
 
@@ -39,13 +40,14 @@ class Committer:
         self._flying = False
         self._taken_at = time.monotonic()
         self._moved: asyncio.Future[None] | None = None  # awaited until a commit ends
+        self._send_replies(buffer.store.kept_replies.take(writer.last))  # their worker may have died before it did
         self._thread = threading.Thread(target=self._run, name="committer", daemon=True)
         self._thread.start()
 
     def commit(self, batch: Batch) -> None:
         """topology.md says what a crash after each step leaves."""
         changes = _changelog_entries(batch)
-        self._writer.send(changes, batch.outputs)  # 1
+        self._writer.send(changes, batch.outputs, self._replies.to_keep(batch) if self._replies else ())  # 1
         self._writer.check_fence(changes)  # 2
         if batch.only_looks_up:  # the fence has shown that what they read is current, and they have no outcome
             self.reply(batch)
@@ -55,17 +57,20 @@ class Committer:
         self.keep(batch, changes)  # 5
 
     def reply(self, batch: Batch) -> None:
-        if (sender := self._sender) is None or self._replies is None:
+        if self._replies:
+            self._send_replies(self._replies.packed(batch))
+
+    def _send_replies(self, records: Iterable[Packed]) -> None:
+        if (sender := self._sender) is None:
             return
         if self._unsent_bytes > _UNSENT_BYTES:
             sender.client.flush(_UNSENT_SECONDS)
             self._unsent_bytes = 0
         sender.poll()
         try:
-            for to, replies in batch.replies.items():
-                for value, key, partition in self._replies.pack(to, replies):
-                    sender.client.produce(sender.topic, value, key, partition, sender.delivered)
-                    self._unsent_bytes += len(value)
+            for value, key, partition in records:
+                sender.client.produce(sender.topic, value, key, partition, sender.delivered)
+                self._unsent_bytes += len(value)
         except (BufferError, KafkaException) as error:  # the outcomes stand, and a retry learns them
             warn_seldom("Replies could not be sent", cause=str(error))
             sender.stale = True

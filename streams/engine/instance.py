@@ -19,7 +19,8 @@ from streams.engine.task import Task
 from streams.engine.watchdog import Watchdog
 
 _LEAST_PATIENCE = 5  # seconds: the watchdog asks once a second, and a busy machine delays it
-_REPLIES = {"linger.ms": 0, "acks": 1, "message.timeout.ms": 5000}
+# Readers get only replicated records, so waiting for the replicas delays no reply, and a leader's death loses none.
+_REPLIES = {"linger.ms": 0, "acks": "all", "message.timeout.ms": 8000}
 
 
 class Instance:
@@ -69,9 +70,16 @@ class Instance:
         published = None
         while not self._group.failure:
             await asyncio.sleep(1)
+            await self._pass_commit()
             if (offsets := self._committed()) and offsets != published and await self._group.publish_offsets(offsets):
                 published = offsets
         exit_for(self._group.failure, "Faust")
+
+    async def _pass_commit(self) -> None:
+        """While a broker's death holds a commit up, a write of the group's offsets would hold up the heartbeats."""
+        before = self._committed()
+        while self._task and self._task.committer.busy and self._committed() == before:
+            await asyncio.sleep(0.02)
 
     async def drain(self) -> None:
         """Commit what has been processed, send its replies, and leave the group at once."""

@@ -1,17 +1,18 @@
 """What an agent can write besides tables. All of it waits in the open batch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from prometheus_client import Counter
 
-from streams.engine.state.batch import ANY_PARTITION, Buffer, Headers
+from streams.engine.state.batch import ANY_PARTITION, Batch, Buffer, Headers
+from streams.engine.state.kept_replies import Packed
 
 To = TypeVar("To")
 Reply = TypeVar("Reply")
 # From one commit's replies to one recipient, it makes records: value, key and partition.
-Packer = Callable[[To, list[Reply]], Iterable[tuple[bytes, bytes, int]]]
+Packer = Callable[[To, list[Reply]], Iterable[Packed]]
 
 
 @dataclass
@@ -42,6 +43,13 @@ class Replies(Generic[To, Reply]):
     topic: str
     pack: Packer[To, Reply]
     buffer: Buffer
+    kept: bool = False  # in the changelog, for the next owner to send again
+
+    def packed(self, batch: Batch) -> Iterator[Packed]:
+        return (record for to, replies in batch.replies.items() for record in self.pack(to, replies))
+
+    def to_keep(self, batch: Batch) -> list[Packed]:
+        return list(self.packed(batch)) if self.kept and not batch.only_looks_up else []
 
     def send_soon(self, to: To, reply: Reply, size: int, *, look_up: bool = False) -> None:
         """`look_up` says that its record changes nothing. A batch of only such is answered before its commit."""

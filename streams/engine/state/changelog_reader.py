@@ -93,6 +93,8 @@ class ChangelogReader:
                 last[record.partition()] = record
                 if key[0] == OWNER[0]:
                     owners[record.partition()] = self._checked_owner(record.value()), record.offset()
+                elif key[0] == PROGRESS[0]:
+                    self._store.kept_replies.note(record)
 
         applied = {partition: record.offset() + 1 for partition, record in last.items()}
         if changes:

@@ -8,7 +8,9 @@ from streams import kafka
 from streams.bus.logs import fields, log
 from streams.bus.settings import KafkaSettings
 from streams.engine import metrics
+from streams.engine.state import kept_replies
 from streams.engine.state.batch import Output
+from streams.engine.state.kept_replies import Packed
 from streams.engine.state.store import Entries
 from streams.kafka import TIMEOUT, KafkaError, KafkaException, Producer
 
@@ -48,8 +50,9 @@ class ChangelogWriter:
                 producer.list_topics(topic, TIMEOUT)  # or the first record for it waits up to a second
         return producer
 
-    def send(self, changes: Mapping[int, Entries], outputs: Sequence[Output] = ()) -> None:
-        """Begin a transaction, and queue its records."""
+    def send(self, changes: Mapping[int, Entries], outputs: Sequence[Output] = (), kept: Sequence[Packed] = ()) -> None:
+        """Begin a transaction, and queue its records. One partition's last record carries the `kept` replies."""
+        carried = kept_replies.headers_for(kept, self._settings.max_record_bytes // 2)
         produce: Any = self._producer.produce
         self._sent, self._failure = {}, None
         self._producer.begin_transaction()
@@ -59,7 +62,8 @@ class ChangelogWriter:
             *others, (last_key, last_value) = entries.items()
             for key, entry in others:
                 produce(self._topic, entry, key, partition)
-            produce(self._topic, last_value, last_key, partition, self._delivered)
+            produce(self._topic, last_value, last_key, partition, self._delivered, headers=carried)
+            carried = []
 
     def _delivered(self, error: Any, record: Any) -> None:
         if error is None:

@@ -14,6 +14,7 @@ from streams.bus.logs import fields, log
 from streams.bus.settings import SetupError
 from streams.engine.state import disk
 from streams.engine.state.database import Database, KeyRange, after, usual_options
+from streams.engine.state.kept_replies import KeptReplies
 from streams.engine.stream_topics import StreamTopics
 from streams.wire import changelog
 from streams.wire.changelog import APPLIED, ORIGIN, PACK, PURGE, Origin, partition_key, split_timed
@@ -64,6 +65,7 @@ class Store(Database):
         self._cache = rocksdict.Cache(_BLOCK_CACHE)
         self._derivations: list[Derivation] = []
         self.shared_prefixes: set[int] = set()  # of the tables whose rows keep their highest version
+        self.kept_replies = KeptReplies()
         self.replays = 0  # how often the indexes have changed by other means than the buffer
         self._found_indexes: dict[str, int] = {}
         self._kept_indexes: dict[str, int] = {}
