@@ -18,7 +18,7 @@ from streams.wire import judge_tables
 from streams.wire.attestation import Kind, decode_story_request
 
 WRITING = frozenset({Kind.PUBLISH, Kind.IMPORT})  # the kinds whose message is recorded
-_KEPT_STORIES, _KEPT_BYTES = 12_000, 1500  # the most that stay decoded, and the size of the largest
+_KEPT_STORIES, _KEPT_BYTES = 12_000, 3000  # the most that stay in memory, and the size of the largest
 
 
 @dataclass

@@ -140,5 +140,8 @@ def _not_found(story_id: str, fix: str = "") -> Refused:
 
 def _is_same_state(last: Story, new: Story) -> bool:
     """A hand-off since, or another order of the members, makes no difference."""
-    same_members = set(last.members) == set(new.members)
-    return same_members and msgspec.structs.replace(last, owner=new.owner, members=new.members, kill=new.kill) == new
+    if set(last.members) != set(new.members) or last.assets != new.assets:  # in any order
+        return False
+    return new == msgspec.structs.replace(
+        last, members_json=new.members_json, assets_json=new.assets_json, owner=new.owner, kill=new.kill
+    )

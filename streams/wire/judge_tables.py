@@ -10,7 +10,7 @@ import msgspec
 from streams.gateway.keys import workspace_in
 from streams.gateway.stories.belonging import TERM_BYTES, story_terms
 from streams.gateway.stories.links import Link, Telling, Tie
-from streams.gateway.stories.sequence import KILL_TYPES, Kill, Story
+from streams.gateway.stories.sequence import Story
 from streams.wire.alarms import Alarm
 from streams.wire.changelog import partition_key
 
@@ -146,40 +146,19 @@ decode_usage = msgspec.json.Decoder(tuple[int, int]).decode
 decode_stuck = msgspec.json.Decoder(tuple[str, int]).decode
 
 
-class _FoundBy(msgspec.Struct, array_like=True, gc=False):
-    """A stored Story, read only as far as it takes to see that its terms have not changed."""
-
-    sequence_number: msgspec.Raw
-    updated_at: msgspec.Raw
-    story_type: str
-    correlation_id: str
-    members: msgspec.Raw
-    assets: msgspec.Raw
-    writer: msgspec.Raw
-    owner: msgspec.Raw
-    kill: Kill | None = None
-
-    @property
-    def is_killed(self) -> bool:
-        return self.kill is not None or self.story_type in KILL_TYPES
-
-
 _NO_LINK = Link(b"", tie=Tie.FIRM)  # it is in no group
-_decode_found_by = msgspec.json.Decoder(_FoundBy).decode
-_decode_assets = msgspec.json.Decoder(dict[str, str]).decode
 
 
-def _terms(key: bytes, story: _FoundBy | None) -> set[bytes]:
+def _terms(key: bytes, story: Story | None) -> set[bytes]:
     if story is None:
         return set()
-    terms = story_terms(workspace_in(key), story.correlation_id, _decode_assets(story.assets))
-    return {*terms, *map(killed, terms), ANY_KILLED} if story.is_killed else terms
+    terms = story_terms(workspace_in(key), story.correlation_id, story.assets)
+    return {*terms, *map(killed, terms), ANY_KILLED} if story.kill else terms
 
 
 def story_index_changes(key: bytes, old: bytes | None, new: bytes | None) -> tuple[Iterable[bytes], Iterable[bytes]]:
-    last, now = _decode_found_by(old) if old else None, _decode_found_by(new) if new else None
-    same_terms = last and now and last.assets == now.assets and last.correlation_id == now.correlation_id
-    if last and now and same_terms and last.is_killed == now.is_killed:
+    last, now = decode_story(old) if old else None, decode_story(new) if new else None
+    if last and now and last.is_found_as(now) and (last.kill is None) == (now.kill is None):
         return (), ()
     before, after = _terms(key, last), _terms(key, now)
     return [term + key for term in before - after], [term + key for term in after - before]

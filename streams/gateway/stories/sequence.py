@@ -15,6 +15,13 @@ GREATEST_SEQUENCE_NUMBER = 10**MAX_INTEGER_LENGTH - 1
 _NONE_GREATER = "The bus can read no greater one. End the story with that same number, or have an admin reset it."
 _NEWER = "the newer som_version. Only a 1.0 snapshot that ends the story may do without"
 _IN_THE_SHELL = "Keep listing the clip in the shell, even when it has moved to its real story."
+_encode = msgspec.json.Encoder().encode
+_decode_members = msgspec.json.Decoder(list[str]).decode
+_decode_assets = msgspec.json.Decoder(dict[str, str]).decode
+
+
+def as_json(value: list[str] | dict[str, str]) -> msgspec.Raw:
+    return msgspec.Raw(_encode(value))
 
 
 class Kill(msgspec.Struct, array_like=True, gc=False):
@@ -26,14 +33,17 @@ class Kill(msgspec.Struct, array_like=True, gc=False):
 
 
 class Story(msgspec.Struct, array_like=True, gc=False):
-    """Stored as a JSON array in this order: add fields only at the end, with defaults."""
+    """Stored as a JSON array in this order: add fields only at the end, with defaults.
+
+    Most snapshots repeat the members and assets of the last, so those stay JSON, which is small and quick to compare.
+    """
 
     sequence_number: int
     updated_at: str
     story_type: str
     correlation_id: str
-    members: list[str]
-    assets: dict[str, str]
+    members_json: msgspec.Raw
+    assets_json: msgspec.Raw
     writer: str
     owner: str
     kill: Kill | None = None  # it stands until the story is reset
@@ -42,14 +52,36 @@ class Story(msgspec.Struct, array_like=True, gc=False):
         if self.story_type in KILL_TYPES and self.kill is None:
             self.kill = Kill(self.story_type, self.sequence_number, self.updated_at)
 
+    @property
+    def members(self) -> list[str]:
+        """Decoded at each use."""
+        return _decode_members(self.members_json)
+
+    @property
+    def assets(self) -> dict[str, str]:
+        """Their types, by id. Decoded at each use."""
+        return _decode_assets(self.assets_json)
+
     def body(self, story_id: str) -> dict[str, Any]:
-        members = msgspec.structs.asdict(self)
-        kill = members.pop("kill")
-        return {"story_id": story_id, **members, "killed": kill is not None, "killed_at": kill and kill.at}
+        return {
+            "story_id": story_id,
+            "sequence_number": self.sequence_number,
+            "updated_at": self.updated_at,
+            "story_type": self.story_type,
+            "correlation_id": self.correlation_id,
+            "members": self.members,
+            "assets": self.assets,
+            "writer": self.writer,
+            "owner": self.owner,
+            "killed": self.kill is not None,
+            "killed_at": self.kill and self.kill.at,
+        }
 
     def is_found_as(self, other: "Story") -> bool:
         """Whether both have the same correlation id and asset ids."""
-        return self.correlation_id == other.correlation_id and self.assets.keys() == other.assets.keys()
+        if self.correlation_id != other.correlation_id:
+            return False
+        return self.assets_json == other.assets_json or self.assets.keys() == other.assets.keys()
 
 
 def story_in(payload: dict[str, Any], correlation_id: str, system_id: str) -> Story:
@@ -59,8 +91,8 @@ def story_in(payload: dict[str, Any], correlation_id: str, system_id: str) -> St
         payload["updated_at"],
         payload["story_type"],
         correlation_id,
-        list(payload),
-        {asset["asset_id"]: asset["asset_type"] for asset in payload.get("assets", ())},
+        as_json(list(payload)),
+        as_json({asset["asset_id"]: asset["asset_type"] for asset in payload.get("assets", ())}),
         system_id,
         system_id,
     )
@@ -76,13 +108,13 @@ def sequence_violations(last: Story, new: Story, vocabulary: Vocabulary) -> list
     if is_earlier(new.updated_at, last.updated_at):
         what = f"updated_at is {quote(new.updated_at)}, before the last, {quote(last.updated_at)}."
         found.append(finding("updated_at.backwards", what))
-    if new.members != last.members:
+    if new.members_json != last.members_json:
         # The schema forbids lifecycle outside ACTIVE, so without this no live story could be killed.
         kept = {*new.members, *(() if new.story_type == "ACTIVE" else ("lifecycle",))}
         if missing := [name for name in last.members if name not in kept]:
             what = f"The last snapshot also had {quote_some(missing)}."
             found.append(finding("snapshot.members_missing", what, _way_to_keep(missing, vocabulary)))
-    if new.assets != last.assets:
+    if new.assets_json != last.assets_json:
         found += _asset_violations(last, new.assets, vocabulary)
     if last.story_type in TERMINAL_TYPES and new.story_type not in TERMINAL_TYPES:
         what = f"The story is {last.story_type}, and cannot become {quote(new.story_type)}."

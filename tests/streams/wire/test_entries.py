@@ -3,16 +3,17 @@
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
-from streams.gateway.stories.belonging import references
+from streams.gateway.stories.belonging import references, story_terms
 from streams.gateway.stories.links import Link, Telling, Tie
-from streams.gateway.stories.sequence import Kill, Story
+from streams.gateway.stories.sequence import Kill, Story, as_json
 from streams.wire import changelog as engine_entries
 from streams.wire import judge_tables as judge_entries
 from streams.wire.changelog import Origin, OwnerRecord, Progress
 
 entries = SimpleNamespace(**vars(engine_entries) | vars(judge_entries))  # they share the changelog
-STORY = Story(2**70, "2026-03-14T09:30:00Z", "ACTIVE", "c", ["slug"], {"a": "VIDEO"}, "mam", "ncs")
+STORY = Story(2**70, "2026-03-14T09:30:00Z", "ACTIVE", "c", as_json(["slug"]), as_json({"a": "VIDEO"}), "mam", "ncs")
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,7 @@ STORY = Story(2**70, "2026-03-14T09:30:00Z", "ACTIVE", "c", ["slug"], {"a": "VID
             entries.decode_story,
         ),
         (
-            Story(3, "t3", "ARCHIVED", "c", [], {}, "ncs", "ncs", Kill("KILLED", 2, "t2")),
+            Story(3, "t3", "ARCHIVED", "c", as_json([]), as_json({}), "ncs", "ncs", Kill("KILLED", 2, "t2")),
             b'[3,"t3","ARCHIVED","c",[],{},"ncs","ncs",["KILLED",2,"t2"]]',
             entries.decode_story,
         ),
@@ -76,3 +77,12 @@ def test_links_keep_their_bytes():
     assert entries.STAMP.pack(1, 2) == b"\0\0\0\1\0\2"
     assert entries.LINK + entries.TELLING + entries.BARE_TIE + entries.LONG_NAME == b"kgln"
     assert references("news", "any", "Link", None).link.hex() == "6ca6e5cbd8f25c2a80d845a3dddd2e49"
+
+
+def test_a_story_whose_assets_only_change_their_order_keeps_its_index_entries():
+    def row(*asset_ids):
+        return entries.encode(replace(STORY, assets_json=as_json(dict.fromkeys(asset_ids, "VIDEO"))))
+
+    assert entries.story_index_changes(b"w\0s", row("a", "b"), row("b", "a")) == ((), ())
+    (term,) = story_terms("w", "c", ["b"]) - story_terms("w", "c", [])
+    assert entries.story_index_changes(b"w\0s", row("a"), row("b", "a")) == ([], [term + b"w\0s"])
