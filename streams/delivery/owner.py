@@ -22,13 +22,12 @@ from streams.engine.task import Part
 from streams.registry.model import Connection
 from streams.wire.attestation import ReplyTo
 from streams.wire.changelog import Progress
-from streams.wire.queue_requests import ALL_LOST, Confirm, QueueRequest, ReadPushes, partition_of_queue
+from streams.wire.queue_requests import ALL_LOST, WAITING, QueueRequest, ReadPushes, partition_of_queue
 from streams.wire.records import Reply
 
 _TRIM_SECONDS = 2
 _PLAN_SECONDS = 0.02  # between looks at all queues, for those whose time has come
 _FORGET_SECONDS = 1
-_CONFIRM_SECONDS = 0.05  # a confirmation waits this long to share the transaction of an ack
 
 
 class Owner(AssignmentListener):
@@ -39,7 +38,7 @@ class Owner(AssignmentListener):
         self._admission = QueueAdmission(services.bus.settings, services.app)
         self._admin = self._admission.admin
         self._metered: set[str] = set()  # the consumers that it may have metrics of
-        self._trim_at = self._plan_at = self._confirmed_at = 0.0
+        self._trim_at = self._plan_at = 0.0
         self._begin()
         services.follower.on_arrival = self._arrived
 
@@ -107,8 +106,6 @@ class Owner(AssignmentListener):
             self._shares.add(steps, request.workspace, request.partition, request.ask.holder, chore=True)
             return
         self._partitions[request.partition].take(request, size)
-        if isinstance(request.ask, Confirm):
-            self._confirmed_at = monotonic()
 
     def _take_from_pushers(self, within: Within) -> None:
         inbox = self._pushers.requests.inbox
@@ -123,7 +120,9 @@ class Owner(AssignmentListener):
 
     @property
     def can_wait(self) -> bool:
-        return monotonic() - self._confirmed_at < _CONFIRM_SECONDS and not self._services.app.buffer.open.sent
+        """So a confirmation shares the transaction of an ack, and a poll that of its answer."""
+        batch = self._services.app.buffer.open
+        return not batch.outputs and all(each.status == WAITING for to in batch.replies.values() for each in to)
 
     def round(self, within: Within) -> None:
         more = False

@@ -19,10 +19,11 @@ from streams.kafka import KafkaException, Sender
 
 _UNSENT_BYTES = 8 << 20  # of replies, before the next ones wait for Kafka to take them
 _UNSENT_SECONDS = 5
+_BACK_OFF_SECONDS = 0.02  # of librdkafka, when Kafka is still writing the last transaction's markers
 
 
 class Committer:
-    """Commits at once when idle. The next batch builds up meanwhile, so there is no timer."""
+    """Commits what it is given at once. The next batch builds up meanwhile."""
 
     def __init__(
         self, buffer: Buffer, writer: ChangelogWriter, sender: Sender | None, replies: Replies[Any, Any] | None
@@ -39,6 +40,7 @@ class Committer:
         self._loop = asyncio.get_running_loop()
         self._flying = False
         self._taken_at = time.monotonic()
+        self._last_took = self._markers_until = 0.0
         self._moved: asyncio.Future[None] | None = None  # awaited until a commit ends
         self._send_replies(buffer.store.kept_replies.take(writer.last))  # their worker may have died before it did
         self._thread = threading.Thread(target=self._run, name="committer", daemon=True)
@@ -97,13 +99,25 @@ class Committer:
                 except KafkaException as failure:
                     self._writer.abort_unwritten(failure)
                     self.commit(batch)
-                _count(batch, time.perf_counter() - began)
+                took = time.perf_counter() - began
+                _count(batch, took)
+                self._expect_markers(took)
                 for _, action in batch.afterwards:
                     action()
                 batch.ending.at = time.monotonic()
                 del batch  # its answers may be megabytes, and the next may be long in coming
         except BaseException as error:
             exit_now("A commit failed", error)
+
+    def _expect_markers(self, took: float) -> None:
+        """They go to the same partitions as the records, so they take about as long. One slow commit says little."""
+        self._markers_until = time.monotonic() + min(took, self._last_took, _BACK_OFF_SECONDS)
+        self._last_took = took
+
+    @property
+    def markers_seconds(self) -> float:
+        """Until Kafka has probably finished the last transaction. One that begins sooner must wait much longer."""
+        return max(0, self._markers_until - time.monotonic())
 
     def _next(self) -> Batch | None:
         with self.lock:

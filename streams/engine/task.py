@@ -22,8 +22,10 @@ from streams.wire import changelog
 from streams.wire.changelog import Progress
 
 _GATHER_SECONDS = 0.01  # between fetches, while a commit is in flight anyway
+_IDLE_SECONDS = 0.1
 _HOLD_SECONDS = 2  # the longest that a batch stays open for more
 _HOLD_SECONDS_WITH_OTHERS = 0.5  # another instance may be waiting for it
+_SHARE_SECONDS = 0.1  # after a commit, what nobody waits for stays this long to share the next one
 _TURNS_SECONDS = 0.2  # between two fetches, so that work that was put off can catch up with a backlog
 _TURN_PACKS = 1 << 63  # plus the turn, it takes the offset's place in a pack's key
 _LOSSES = {
@@ -115,7 +117,9 @@ class Task:
                 await committer.pause(_GATHER_SECONDS)
             if self._woken:
                 await asyncio.sleep(0)
-            wait = not (held or took_turns or committer.busy or self._woken)
+            wait = committer.markers_seconds if held else _IDLE_SECONDS
+            if took_turns or committer.busy or self._woken:
+                wait = 0
             if listener.has_room and (slices := await feed.fetch(wait=wait)):
                 await deliver(fetch := Fetch(self, slices))
                 await fetch.processed.wait()
@@ -127,8 +131,9 @@ class Task:
                     self._app.on_round(self._within)
             # Fetches and transactions have high fixed costs. So the batch stays open through a backlog,
             # and until the last commit has ended and what arrived meanwhile has joined it.
-            held = committer.busy or (feed.behind and committer.open_seconds < longest)
-            committer.release(hold_for_more=held or listener.can_wait)
+            held = committer.busy or committer.markers_seconds > 0 or (feed.behind and committer.open_seconds < longest)
+            may_share = committer.open_seconds < _SHARE_SECONDS and listener.can_wait
+            committer.release(hold_for_more=held or may_share)
 
     async def _take_turns(self, deliver: Callable[[Fetch], Awaitable[None]]) -> bool:
         """A turn may be long, and the committer cannot begin during one. So each has a transaction of its own."""

@@ -11,7 +11,7 @@ from streams.kafka import Admin
 
 MAX_RECORDS = 500
 MAX_BYTES = 2 << 20  # processing takes time by the byte
-_WAIT_SECONDS = 0.1
+_BEHIND_SECONDS = 0.1  # for the rest of a backlog
 
 
 @dataclass
@@ -34,11 +34,11 @@ class Feed:
         self._steps: Iterator[_Step] = iter(())
         self._left_over: _Step | None = None
 
-    async def fetch(self, *, wait: bool) -> dict[int, Slice]:
-        """What has arrived, which may be nothing even after the `wait` of a moment."""
+    async def fetch(self, *, wait: float) -> dict[int, Slice]:
+        """What has arrived, which may be nothing even after `wait` seconds."""
         step = self._left_over or self._next_step()
         if step is None and (wait or self.behind):
-            await self._fetcher.wait(_WAIT_SECONDS)
+            await self._fetcher.wait(_BEHIND_SECONDS if self.behind else wait)
             step = self._next_step()
         fetch: dict[int, Slice] = {}
         count = size = 0

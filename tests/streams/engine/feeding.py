@@ -17,7 +17,7 @@ def read_to_the_end(bus, partition=0, start=0, keep=lambda record: record.value)
         feed, records, losses, reached = Feed(bus.settings, bus.topics.intake, {partition: start}, admin), {}, [], start
         async with asyncio.timeout(90):
             while reached < end:
-                for fetched in (await feed.fetch(wait=True)).values():
+                for fetched in (await feed.fetch(wait=0.1)).values():
                     records |= {record.offset: keep(record) for record in fetched.records}
                     losses, reached = losses + fetched.losses, fetched.next
         await feed.close()

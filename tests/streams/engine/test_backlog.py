@@ -23,7 +23,7 @@ def test_a_compressed_backlog_is_handed_over_in_bounded_parts_and_none_is_skippe
         source = feed.Feed(bus.settings, bus.topics.intake, {0: 0, 1: 0}, kafka.admin(bus.settings))
         offsets = {0: [], 1: []}
         while sum(map(len, offsets.values())) < 60:
-            fetch = await source.fetch(wait=True)
+            fetch = await source.fetch(wait=0.1)
             assert sum(len(record.value) for each in fetch.values() for record in each.records) <= feed.MAX_BYTES
             for partition, fetched in fetch.items():
                 offsets[partition] += [record.offset for record in fetched.records]
@@ -43,8 +43,8 @@ def test_a_reader_past_the_end_leaves_time_for_a_take_over_and_then_fails(new_bu
         source = feed.Feed(bus.settings, bus.topics.intake, {0: 5}, kafka.admin(bus.settings))
         async with asyncio.timeout(60):
             while not is_done():
-                await source.fetch(wait=True)
-        assert await source.fetch(wait=True) == {}
+                await source.fetch(wait=0.1)
+        assert await source.fetch(wait=0.1) == {}
         await source.close()
 
     asyncio.run(read(3600, lambda: "A partition ends before its reader's offset" in warnings))
