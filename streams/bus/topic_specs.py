@@ -8,6 +8,7 @@ from streams.gateway.stages import DAY_MS
 
 DEFAULT_PARTITIONS = 8
 USUAL_REPLICAS = 3
+NO_LIMIT = str(2**63 - 1)
 _HOUR_MS = 3_600_000
 _REPLY_MS = 600_000
 _KEPT_BY_MSK_EXPRESS = ("min.insync.replicas", "unclean.leader.election.enable", "segment.ms", "segment.bytes")
@@ -70,6 +71,7 @@ class Spec(NamedTuple):
     needed: dict[str, str]  # checked at every start
     initial: dict[str, int]  # the operator may change these
     exact: bool = False  # a new bus needs this partition count too
+    synced: bool = True  # whether a lone broker must have each record on its disk
 
     def config(self, settings: KafkaSettings, replicas: int, left_out: tuple[str, ...] = ()) -> dict[str, str]:
         """What the topic is created with."""
@@ -78,6 +80,8 @@ class Spec(NamedTuple):
             "min.insync.replicas": replicas // 2 + 1 if replicas > 2 else 1,
             "unclean.leader.election.enable": "false",
         }
+        if replicas == 1 and not self.synced:
+            common["flush.messages"] = NO_LIMIT
         return {
             name: str(value) for name, value in (common | self.initial).items() if name not in left_out
         } | self.needed
@@ -100,7 +104,7 @@ def specs(topics: Topics, partitions: int) -> dict[str, Spec]:
         topics.registry: Spec(1, compact, {}, True),
         topics.changelog: Spec(partitions, compact, changelog, True),
         topics.claims: Spec(1, delete, brief, True),
-        topics.replies: Spec(partitions, delete, brief),
+        topics.replies: Spec(partitions, delete, brief, synced=False),  # a reply may be lost in any case
         # An alarm's last record stays for ever. Its opening stays beside its closing as long as a message would.
         topics.alarms: Spec(1, compact, {"min.compaction.lag.ms": 30 * DAY_MS}, True),
     }

@@ -9,7 +9,7 @@ from streams import kafka
 from streams.bus import topic_specs
 from streams.bus.logs import fields, log, warn_seldom
 from streams.bus.settings import KafkaSettings, SetupError, UnreachableError
-from streams.bus.topic_specs import DEFAULT_PARTITIONS, USUAL_REPLICAS, Spec, Topics, alter_command
+from streams.bus.topic_specs import DEFAULT_PARTITIONS, NO_LIMIT, USUAL_REPLICAS, Spec, Topics, alter_command
 from streams.gateway.stages import DAY_MS
 from streams.kafka import Admin, KafkaError, KafkaException
 from streams.kafka.admin_client import Overview
@@ -17,7 +17,7 @@ from streams.kafka.admin_client import Overview
 DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _SETTING_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
 _REFUSED = (*_SETTING_REFUSED, KafkaError.INVALID_PARTITIONS, *DENIED)
-_LAG, _NO_LIMIT = "max.compaction.lag.ms", str(2**63 - 1)
+_LAG = "max.compaction.lag.ms"
 NEWS_SECONDS = 1  # for every broker to hear of a new topic
 
 T = TypeVar("T")
@@ -207,7 +207,7 @@ def _check(admin: Admin, settings: KafkaSettings, name: str, spec: Spec, config:
             raise SetupError(f"The topic {name} has {setting}={config[setting]}, and must have {value}. Run: {command}")
     if int(config["max.message.bytes"]) < settings.max_record_bytes:
         _raise_size_limit(admin, settings, name)
-    if _LAG in spec.initial and config.get(_LAG) == _NO_LIMIT and _set(admin, name, _LAG, spec.initial[_LAG]):
+    if _LAG in spec.initial and config.get(_LAG) == NO_LIMIT and _set(admin, name, _LAG, spec.initial[_LAG]):
         command = alter_command(settings, name, _LAG, spec.initial[_LAG])
         warn_seldom("Erased content may stay in a topic whose settings somgate may not change", topic=name, run=command)
 
