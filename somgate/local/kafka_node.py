@@ -29,6 +29,7 @@ _PROPERTIES = {
     "group.min.session.timeout.ms": "1000",  # the least SOMGATE_SESSION_TIMEOUT_SECONDS
     "broker.session.timeout.ms": "2000",  # or a restart after a kill waits 14 s
     "broker.heartbeat.interval.ms": "500",
+    "metadata.max.idle.interval.ms": "0",  # or the controller syncs an empty record twice a second
     "num.io.threads": "2",  # the defaults suit many cores; on a few, they only add hand-overs
     "num.network.threads": "1",
     "log.cleaner.dedupe.buffer.size": "33554432",

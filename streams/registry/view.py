@@ -149,12 +149,14 @@ class Registry:
 
     def _follow(self) -> None:
         try:
-            config = {"enable.partition.eof": True, "fetch.wait.max.ms": 200}
+            config = {"enable.partition.eof": True, "fetch.wait.max.ms": 1000}
             with closing(kafka.reader(self.settings, config)) as consumer:
                 consumer.assign([kafka.TopicPartition(self._topic, 0, kafka.OFFSET_BEGINNING)])
                 while not self._closing:
                     if (record := consumer.poll(0.2)) is not None:
                         self._take(record)
+                    else:  # it may have passed a marker, and the end is told only after an empty fetch
+                        self._reach(consumer.positions()[0].offset)
         except BaseException as error:  # a copy that has stopped would go on admitting what was revoked
             with self._progress:
                 self._failure = error
@@ -166,8 +168,11 @@ class Registry:
         if record.error() is None:
             self._read(record.key(), record.value() or b"", offset)
             offset += 1
+        self._reach(offset)
+
+    def _reach(self, offset: int) -> None:
         with self._progress:
-            self._reached = offset
+            self._reached = max(self._reached, offset)
             self._progress.notify_all()
 
     def _read(self, key: bytes | None, value: bytes, offset: int) -> None:

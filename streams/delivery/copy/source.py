@@ -19,7 +19,6 @@ from streams.kafka.renewal import DamagedError, OffsetGoneError
 _CONFIG = {
     "auto.offset.reset": "error",
     "enable.partition.eof": True,  # which tells at once of a marker that no record follows
-    "fetch.wait.max.ms": 100,
     "socket.timeout.ms": 15_000,
     "topic.metadata.refresh.interval.ms": 1000,  # a leader that hangs does not say that it has been replaced
     "metadata.max.age.ms": 900_000,  # or it would shrink with that interval
@@ -28,7 +27,10 @@ _CONFIG = {
     "max.partition.fetch.bytes": 128 << 10,
 }
 _MOST_RECORDS = 500
-_WAIT_SECONDS = 0.05  # a marker that comes alone does not end the wait
+_WAIT_SECONDS = 0.02  # after records, because a marker that comes alone does not end the wait
+_IDLE_SECONDS = 0.5
+_FETCH_WAIT_MS = 100  # a partition that has missed a fetch waits this long for the next
+_LONE_FETCH_WAIT_MS = 1000
 
 
 @dataclass
@@ -69,7 +71,7 @@ async def stretches(
     feed = Feed(settings, topic, dict(enumerate(ends)), admin)
     try:
         while True:
-            for partition, fetched in (await feed.fetch(wait=True)).items():
+            for partition, fetched in (await feed.fetch(wait=_IDLE_SECONDS)).items():
                 records = [Stored(each.offset, each.key, each.headers, each.value) for each in fetched.records]
                 lost = [_reported(topic, partition, loss) for loss in fetched.losses]
                 yield partition, Stretch(fetched.next, records, lost)
@@ -96,13 +98,16 @@ class _SoundReader:
             if first > starts[partition]:
                 expired = _reported(topic, partition, Loss(range(starts[partition], first), "retention"))
                 self._found[partition], self._ends[partition] = Stretch(first, lost=[expired]), first
-        self._reader = kafka.reader(settings, _CONFIG)
+        fetch_wait = _FETCH_WAIT_MS if len(starts) > 1 else _LONE_FETCH_WAIT_MS
+        self._wait = _WAIT_SECONDS
+        self._reader = kafka.reader(settings, _CONFIG | {"fetch.wait.max.ms": fetch_wait})
         self._reader.find_leaders(topic)
         self._reader.assign([TopicPartition(topic, partition, end) for partition, end in enumerate(self._ends)])
 
     def read(self) -> dict[int, Stretch]:
         """By partition. Waits a moment if nothing has arrived."""
-        records: list[Any] = kafka.take(self._reader, _MOST_RECORDS, _WAIT_SECONDS)
+        records: list[Any] = kafka.take(self._reader, _MOST_RECORDS, self._wait)
+        self._wait = _WAIT_SECONDS if records else min(2 * self._wait, _IDLE_SECONDS)
         for record in records:
             partition, offset = record.partition(), record.offset()
             if record.error():  # the end of the partition
