@@ -97,6 +97,8 @@ class LocalBus:
         self._values: dict[str, Any] = {"kafka": kafka, "host": LOOPBACK}
         for name in ("signing_key", "admin_token"):
             self._values[name] = os.environ.get(f"SOMGATE_{name.upper()}") or self.kept[name]
+        if self._kafka and not self._node.folder.exists() and "SOMGATE_PARTITIONS" not in os.environ:
+            self._values["partitions"] = max(workers, deliveries)  # each one more makes every transaction dearer
         self.settings = IngressSettings(**self._values)
         if self._kafka and "SOMGATE_SESSION_TIMEOUT_SECONDS" not in os.environ:
             self._values["session_timeout_seconds"] = SHORT_SESSION_SECONDS

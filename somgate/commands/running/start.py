@@ -13,7 +13,9 @@ def up(
     data_dir: Annotated[Path, typer.Option(help="Where everything is kept.")] = DEFAULT_DATA_DIR,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The HTTP port. 0 picks a free one.")] = 8080,
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this cluster, and start none.")] = None,
-    workers: Annotated[int, typer.Option(min=1, max=64, help="How many workers to run.")] = 1,
+    workers: Annotated[
+        int, typer.Option(min=1, max=64, help="How many workers to run. A new folder gets as many partitions.")
+    ] = 1,
     deliveries: Annotated[
         int, typer.Option(min=0, max=64, help="How many processes of the delivery role to run. 0 serves no queues.")
     ] = 1,
