@@ -18,6 +18,8 @@ from tests.messages import encode, event
 TYPE = "acme.graphic"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 TREE = {"required": ["name"], "properties": {"layers": {"items": {"$ref": "#"}}}}
+BUNDLE = {"$id": "https://a.example/x/root", "$ref": "part", "$defs": {"near": {"$id": "/x/part", "type": "null"}}}
+BUNDLE["$defs"]["far"] = {"$id": "/y/", "$defs": {"namesake": {"$id": "part", "type": "integer"}}}
 
 
 def nested(wrap, innermost, times):
@@ -80,6 +82,16 @@ def broken(judge):
         (chained(lambda ref: ref, 1500), "", "nest more than 32"),
         (nested(lambda inner: {"items": inner}, {}, 40), "/items" * 33, "nest 32 deep"),
         ({"prefixItems": [{}] * 2000}, "/prefixItems/1999", "2,000 subschemas"),
+        ({"$defs": {str(n): {"$ref": f"#/$defs/{n - 1}"} if n else {} for n in range(40)}}, "/$defs/33", "32 deep"),
+        ({"then": {"required": ["a"]}}, "/then", 'nothing without "if"'),
+        ({"items": {"else": False}}, "/items/else", 'nothing without "if"'),
+        ({"minContains": 2}, "/minContains", 'nothing without "contains"'),
+        ({"$defs": {"a": {"$anchor": "n"}, "b": {"$anchor": "n"}}}, "/$defs/b/$anchor", "Another subschema"),
+        ({"$id": "https://a.example/s", "items": {"$id": "s"}}, "/items/$id", "Another subschema"),
+        ({"$id": "https://a.example/s", "$ref": "//["}, "/$ref", "not a URI"),
+        ({"$id": "a/" * 600}, "/$id", "1,000 characters"),
+        ({"pattern": r"\Aa"}, "/pattern", "Write ^"),
+        ({"pattern": r"\pL"}, "/pattern", "ECMA-262"),
         ({"pattern": "(?=a)"}, "/pattern", "look-around"),
         ({"pattern": r"(a)\1"}, "/pattern", "back-references"),
         ({"pattern": "((a{9}){9}){9}"}, "/pattern", "maxLength"),
@@ -153,6 +165,13 @@ def test_a_stored_schema_does_not_replace_one_of_som(judge):
         ({"pattern": r"^.{1,255}$"}, "é" * 255, "é" * 256),
         ({"pattern": r"^\p{L}+$"}, "é", "1"),
         ({"format": "email", "x-label": "Mail"}, "a@example.org", "a"),
+        ({"format": "email"}, '"a>"@example.org', "Ann <a@example.org>"),
+        ({"format": "date"}, "2026-01-19", "2026-01-1/"),
+        ({"format": "time"}, "23:59:60.5Z", "10:00:00+01:0/"),
+        ({"pattern": r"^a\b"}, "aé", "ab"),
+        ({"pattern": r"^a\B"}, "ab", "aé"),
+        ({"pattern": r"^\<b\>$"}, "<b>", "b"),
+        (BUNDLE, None, 1),
         ({"format": "regex", "type": "string"}, "(", 1),
         ({"$ref": "#n", "$defs": {"a": {"$anchor": "n", "type": "null"}}}, None, 1),
         ({"$id": "inner.json", "$ref": "#/$defs/a%20~1", "$defs": {"a /": {"type": "null"}}}, None, 1),
@@ -181,6 +200,10 @@ def test_a_long_list_of_large_numbers_is_found_unique(broken):
 
 def test_the_largest_message_has_steps_enough_for_each_of_its_values(broken):
     assert broken({"items": {"type": "integer", "minimum": 0, "maximum": 9}}, [1] * 119_000) == []
+
+
+def test_a_large_value_is_not_written_out_for_each_constant_that_it_is_not(broken):
+    assert broken({"oneOf": [*({"const": n} for n in range(20)), {"type": "object"}]}, {"text": "x" * 5000}) == []
 
 
 def test_a_huge_list_of_faults_is_capped(judge):
@@ -245,7 +268,9 @@ def any_schema(chance, depth=3, moved=False):
         "pattern": lambda: "b$",
     }
     makers |= {"$ref": lambda: "#"} if moved else {}
-    return {keyword: makers[keyword]() for keyword in chance.sample(list(makers), chance.randint(1, 5))}
+    keywords = chance.sample(list(makers), chance.randint(1, 5))
+    needs = {"then": "if", "else": "if", "minContains": "contains", "maxContains": "contains"}
+    return {keyword: makers[keyword]() for keyword in keywords + [needs[each] for each in keywords if each in needs]}
 
 
 def test_verdicts_are_those_of_the_reference_library():
