@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,6 +22,8 @@ _COLUMNS = ["id", "kind", "story_id", "consumer", "link_id", "opened_at"]
 _OF_CLOSED = ["closed_at", "closed_because"]
 _IN_A_LINE = "story_id", "consumer", "link_id", "destination_id", "rule", "closed_because", "dismissal_reason", "id"
 _POLL_SECONDS = 0.5
+_WHOLE_LIST_SECONDS = 10  # for a brief alarm that is dated before those of a glance
+_GLANCE = {"open": "true", "limit": "1000"}, {"open": "false", "limit": "10"}
 
 
 def alarms(
@@ -66,18 +69,19 @@ def _follow(client: "BusClient", closed_too: bool, as_json: bool) -> None:
     """It compares whole lists, so it misses nothing while the bus cannot be reached."""
     from somgate.client import UnavailableError
 
-    known = {each.id: each for each in client.alarms()}
+    lists = whole_lists(client)
+    known = next(lists)
     _print(changes({}, {name: each for name, each in known.items() if closed_too or not each.closed_at}), as_json)
     print("Following the alarms. Ctrl-C ends it.", file=sys.stderr)
     is_cut_off = False
     while True:
         time.sleep(_POLL_SECONDS)
         try:
-            latest = {each.id: each for each in client.alarms()}
+            latest = next(lists)
         except UnavailableError as error:
             if not is_cut_off:
                 warn(f"No alarm can be heard of until the bus answers again. {error}")
-            is_cut_off = True
+            lists, is_cut_off = whole_lists(client), True
             continue
         if is_cut_off:
             warn("The bus answers again.")
@@ -85,6 +89,17 @@ def _follow(client: "BusClient", closed_too: bool, as_json: bool) -> None:
             warn(f"The alarm {gone.id} is no longer listed, as after a reset of the workspace.")
         _print(changes(known, latest), as_json)
         known, is_cut_off = latest, False
+
+
+def whole_lists(client: "BusClient") -> Iterator[dict[str, "Alarm"]]:
+    """By id. The closed alarms are many, so all are fetched only if the open or the latest closed ones have changed."""
+    seen, due = None, 0.0
+    while True:
+        glance = [client.request("GET", "alarms", query=query) for query in _GLANCE]
+        if glance != seen or time.monotonic() > due:
+            whole = {each.id: each for each in client.alarms()}
+            seen, due = glance, time.monotonic() + _WHOLE_LIST_SECONDS
+        yield whole
 
 
 def changes(known: dict[str, "Alarm"], latest: dict[str, "Alarm"]) -> list["Alarm"]:

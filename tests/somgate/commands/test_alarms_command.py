@@ -1,5 +1,7 @@
 import json
 
+from somgate.client import BusClient
+from somgate.commands.auditing import alarms as command
 from tests.harness import SOMGATE, until
 from tests.somgate.commands.running import running, somgate_in_process, write_connection
 from tests.story_messages import Desk
@@ -35,3 +37,12 @@ def test_alarms_are_listed_followed_and_dismissed_and_users_text_stays_text(clie
         assert followed(4) == [[word, "on_air.killed", r"story_id=\x1b[2J"] for word in ("OPENED", "closed") * 2]
     assert "closed already" in alarms("--dismiss", row[0], "--reason", "Again").stderr
     assert [len(json.loads(alarms(*more, "--json").stdout)) for more in ([], ["--all"])] == [0, 2]
+
+
+def test_a_follower_fetches_the_whole_list_only_after_a_change(bus, client, monkeypatch):
+    monkeypatch.setattr(command, "_WHOLE_LIST_SECONDS", 600)
+    with BusClient(bus.url, token=bus.admin_token, workspace=client.workspace) as admin:
+        lists, desk = command.whole_lists(admin), Desk()
+        assert next(lists) is next(lists)
+        publish(client, desk.snapshot("KILLED"), desk.event("telling.started"))
+        assert [each.kind for each in next(lists).values()] == ["on_air.killed"]
