@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -101,13 +102,14 @@ class GrantOptions:
             values["skills"] = [] if self.skills == "none" else _json_in(self.skills, "--skills")
         return values
 
-    def warn_of_unknown_types(self) -> None:
+    def warn_of_unknown_types(self, own_types: Iterable[str]) -> None:
         """A newsroom may have types of its own, but a typing error would leave a queue empty in silence."""
         from streams.gateway.grants import covers
 
+        types = [*FAMILY_OF_TYPE, *own_types]
         for pattern in self.message_types or ():
-            if not any(covers((pattern,), known) for known in FAMILY_OF_TYPE):
-                warn(f"--type {pattern!r} matches no message type of SOM 1.0.")
+            if not any(covers((pattern,), known) for known in types):
+                warn(f"--type {pattern!r} matches no message type of SOM 1.0, and none of the workspace's schemas.")
 
 
 def _show(entry: dict[str, Any], as_json: bool) -> None:
@@ -192,7 +194,7 @@ def create_connection(
     values |= {} if start is None else {"start": starting_place(start, "--start")}
     with via.editor() as editor:
         created, secret = editor.create_connection(workspace, **values)
-    grants.warn_of_unknown_types()
+    grants.warn_of_unknown_types(editor.registry.schemas_of(workspace))
     once = given(client_secret=None if client_secret_file else secret) | editor.shown_once
     _show(created.public(whole_url=True) | once, as_json)
 
@@ -204,8 +206,9 @@ def update_connection(
     """Change a connection's grants or limits. A list that is given replaces the old one."""
     values = grants.values() | given(name=name)
     with via.editor() as editor:
-        _show(editor.update_connection(client_id, **values).public(whole_url=True) | editor.shown_once, as_json)
-    grants.warn_of_unknown_types()
+        updated = editor.update_connection(client_id, **values)
+    _show(updated.public(whole_url=True) | editor.shown_once, as_json)
+    grants.warn_of_unknown_types(editor.registry.schemas_of(updated.workspace))
 
 
 @connection.command("list")

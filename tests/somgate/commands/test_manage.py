@@ -121,3 +121,13 @@ def test_a_consumers_kill_wait_is_set_turned_off_and_checked(bus, client):
     for wrong, cause in ("soon", "a number or 'none'"), ("0", "kill_wait_seconds"), ("nan", "kill_wait_seconds"):
         done = connection(*update, wrong)
         assert (done.returncode > 0, cause in done.stderr) == (True, True), done.stderr
+
+
+def test_a_grant_is_warned_of_only_if_neither_som_nor_the_workspace_has_its_type(bus):
+    name = bus.workspace()
+    assert bus.admin("PUT", f"/v1/tenants/{name}/schemas/acme.graphic", data=b"{}").ok
+    grants = "--system-id", "gfx", "--type", "acme.graphic", "--type", "acme.grafic", "--json"
+    created = somgate_in_process("connection", "create", name, "Graphics", *grants, **settings_of(bus))
+    client_id = json.loads(created.stdout)["client_id"]
+    for done in created, somgate_in_process("connection", "update", client_id, *grants, **settings_of(bus)):
+        assert ("acme.grafic" in done.stderr, "acme.graphic" in done.stderr) == (True, False)
