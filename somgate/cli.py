@@ -14,6 +14,7 @@ from somgate.commands.doctor.command import doctor
 from somgate.commands.files import check, explain, importing, publish
 from somgate.commands.managing import manage, queue, upkeep, webhook
 from somgate.commands.option_groups import Commands
+from somgate.commands.rehearsal.command import rehearse
 from somgate.commands.running import recovery, start
 from somgate.commands.target import refusal_in_words
 from somgate.display import printable
@@ -27,7 +28,7 @@ app = Commands(
 )
 for commands in (
     (start.up, start.ingress, start.worker, start.delivery),
-    (check.check, publish.publish, explain.explain),
+    (check.check, publish.publish, explain.explain, rehearse),
     (links.links, alarms.alarms, tail.tail, audit.audit, trace.trace, evidence.export, evidence.verify),
     (recovery.restored, doctor),
 ):

@@ -10,12 +10,15 @@ from typing import Any
 
 from somgate.display import printable
 from streams import kafka
-from streams.bus.settings import KafkaSettings, SetupError
+from streams.bus.settings import KafkaSettings, SetupError, UnreachableError
 from streams.bus.topic_specs import Topics
 from streams.gateway.stages import labels_of
 from streams.kafka import KafkaError, TopicPartition
 
 _PATIENCE = 5
+_LONGEST_SILENCE = 60
+_HELD_BYTES = 48 << 20  # of all partitions that are read side by side
+_RECORD_BYTES = 1000  # that a record takes besides its value
 _OWN_RECORDS = ("refused", "receipts")  # the others hold producers' messages
 _TELLING = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
@@ -28,12 +31,7 @@ def read(
     def wanted(record: Any) -> bool:
         return workspace is None or _about(name, record)["workspace"] == workspace
 
-    topic = settings.topic_prefix + name
-    spans = _spans(settings, topic)
-    if not spans:
-        maker = "" if name in Topics._fields else " The delivery role makes it"
-        maker += maker and (", for a workspace with own_topics." if "." in name else ".")
-        raise SetupError(f"There is no topic {topic} at {settings.kafka}, or it may not be read.{maker}")
+    topic, spans = settings.topic_prefix + name, _existing_spans(settings, name)
     with closing(
         kafka.reader(settings, {"enable.partition.eof": True, "fetch.wait.max.ms": 100}, skip_damage=True)
     ) as consumer:
@@ -46,6 +44,53 @@ def read(
             while True:
                 if (record := consumer.poll(0.2)) is not None and not record.error() and wanted(record):
                     yield record
+
+
+class SideBySide:
+    """Reads the partitions of several topics, each at its own pace, up to where they ended. Raises SetupError."""
+
+    def __init__(self, settings: KafkaSettings, names: Collection[str]) -> None:
+        self.spans = {name: _existing_spans(settings, name) for name in names}
+        every = [span for spans in self.spans.values() for span in spans.values()]
+        self.total = sum(map(len, every))
+        self.on_progress: Callable[[int], None] = lambda _: None  # gets how many more of those offsets have been read
+        self._prefix, self._share = settings.topic_prefix, _HELD_BYTES // len(every)
+        config = {"enable.partition.eof": True, "fetch.wait.max.ms": 10, "queued.max.messages.kbytes": 1024}
+        self._consumer = kafka.reader(settings, config, skip_damage=True)
+
+    @property
+    def damaged_partitions(self) -> int:
+        return len(self._consumer.skipped)
+
+    def records(self, name: str, partition: int) -> Iterator[Any]:
+        span = self.spans[name][partition]
+        while span:
+            held, room, rest = deque[Any](), self._share, range(span.stop, span.stop)
+            for record in _within(self._consumer, self._prefix + name, {partition: span}):
+                held.append(record)
+                room -= len(record) + _RECORD_BYTES
+                if room <= 0:
+                    rest = range(record.offset() + 1, span.stop)
+                    break
+            reached = span.start
+            while held:
+                yield (record := held.popleft())
+                self.on_progress(record.offset() + 1 - reached)
+                reached = record.offset() + 1
+            self.on_progress(rest.start - reached)
+            span = rest
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def _existing_spans(settings: KafkaSettings, name: str) -> dict[int, range]:
+    topic = settings.topic_prefix + name
+    if spans := _spans(settings, topic):
+        return spans
+    maker = "" if name in Topics._fields else " The delivery role makes it"
+    maker += maker and (", for a workspace with own_topics." if "." in name else ".")
+    raise SetupError(f"There is no topic {topic} at {settings.kafka}, or it may not be read.{maker}")
 
 
 def _spans(settings: KafkaSettings, topic: str) -> dict[int, range]:
@@ -76,9 +121,14 @@ def _settled_ends(admin: kafka.Admin, topic: str, partitions: Collection[int]) -
 def _within(consumer: Any, topic: str, spans: dict[int, range]) -> Iterator[Any]:
     behind = {partition for partition, span in spans.items() if span}
     consumer.assign([TopicPartition(topic, partition, spans[partition].start) for partition in behind])
+    silent_since = None
     while behind:
         if (record := consumer.poll(0.2)) is None:
+            silent_since = silent_since or time.monotonic()
+            if time.monotonic() - silent_since > _LONGEST_SILENCE:
+                raise UnreachableError(f"Kafka has given nothing of {topic} for {_LONGEST_SILENCE} s.")
             continue
+        silent_since = None
         if record.error() or record.offset() >= spans[record.partition()].stop:
             behind.discard(record.partition())
         else:

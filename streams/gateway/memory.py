@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
+from msgspec.structs import replace
+
 from streams.gateway.grants import Terms
 from streams.gateway.house import Watch
 from streams.gateway.stages import DAY_MS, Candidate, Gateway
@@ -20,10 +22,13 @@ class _Index:
         self._terms: dict[bytes, set[bytes]] = {}
 
     def put(self, key: bytes, terms: set[bytes]) -> None:
-        for term in self._terms.get(key, ()):
+        for term in self._terms.pop(key, ()):
             del self._keys[term][key]
-        self._terms[key] = with_first_halves(terms)
-        for term in self._terms[key]:
+            if not self._keys[term]:
+                del self._keys[term]
+        if terms:
+            self._terms[key] = with_first_halves(terms)
+        for term in self._terms.get(key, ()):
             self._keys[term][key] = None
 
     def find(self, term: bytes) -> Iterable[bytes]:
@@ -31,7 +36,7 @@ class _Index:
 
 
 class MemoryLedger:
-    """Never forgets an id."""
+    """Forgets only what it is told to."""
 
     def __init__(self) -> None:
         self._digests: dict[bytes, bytes] = {}
@@ -89,15 +94,39 @@ class MemoryLedger:
         """Judge a message, and remember it if it is accepted."""
         candidate, verdict = gateway.judge(raw, terms, self, at, watch)
         if isinstance(verdict, Accepted) and isinstance(candidate, Candidate):
-            self._digests[candidate.id_key] = candidate.digest
-            self._accepted[terms.producer, at // DAY_MS] += 1
-            if candidate.story_name is not None:
-                self._names[candidate.story_key] = candidate.story_name
-            if candidate.story:
-                self._put_story(terms.scope, candidate.story_key, candidate.story)
-            elif candidate.event:
-                tying.record_event(candidate.occurrence(at, ""), self)
+            self.remember(candidate, at)
         return verdict
+
+    def remember(self, accepted: Candidate, at: int) -> None:
+        """Directly after the stages have accepted it."""
+        self._digests[accepted.id_key] = accepted.digest
+        self._accepted[accepted.terms.producer, at // DAY_MS] += 1
+        if accepted.story_name is not None:
+            self._names[accepted.story_key] = accepted.story_name
+        if accepted.story:
+            self._put_story(accepted.terms.scope, accepted.story_key, accepted.story)
+        elif accepted.event:
+            tying.record_event(accepted.occurrence(at, ""), self)
+
+    def hand_off(self, story_key: bytes, owner: str) -> None:
+        if story_key in self._stories:
+            self._stories[story_key] = replace(self._stories[story_key], owner=owner)
+
+    def reset_story(self, story_key: bytes) -> None:
+        """Its links stay its own, as after an admin's reset."""
+        self._stories.pop(story_key, None)
+        self._by_term.put(story_key, set())
+
+    def forget_story(self, story_key: bytes) -> None:
+        self.reset_story(story_key)
+        self._names.pop(story_key, None)
+
+    def forget_link(self, link_key: bytes) -> None:
+        self._links.pop(link_key, None)
+        self._awaiting.put(link_key, set())
+
+    def forget_id(self, id_key: bytes) -> None:
+        self._digests.pop(id_key, None)
 
     def _put_story(self, scope: str, key: bytes, story: Story) -> None:
         last, self._stories[key] = self._stories.get(key), story

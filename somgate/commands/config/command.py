@@ -162,26 +162,32 @@ def _present(via: ViaKafka) -> "Draft":
 
 
 def _plan(file: str, via: ViaKafka, prune: bool) -> tuple["Plan", "Draft"]:
-    """With the registry as it was planned on. Ends the command if the file has faults."""
+    """With the registry as it was planned on."""
+    content = content_of(file)
+    present = _present(via)
+    return plan_on(present, file, content, prune=prune), present
+
+
+def plan_on(present: "Draft", file: str, content: bytes, *, prune: bool = False, status: int = 1) -> "Plan":
+    """Ends the command with `status` if the file has faults."""
     from somgate.commands.config import document, planning
 
-    content = _content(file)
-    present = _present(via)
     planned = planning.plan(document.read(content, present, os.environ), present, prune=prune)
     faults = set(planned.faults)  # an alias repeats those of its anchor
     for line, message in sorted(faults or set(planned.notes)):
         _say(printable(f"{'stdin' if file == '-' else file}:{line}: {message}"))
     if faults:
-        fail(f"The file has {len(faults):,} {'fault' if len(faults) == 1 else 'faults'}. Nothing was changed.", 1)
-    return planned, present
+        fail(f"The file has {len(faults):,} {'fault' if len(faults) == 1 else 'faults'}. Nothing was changed.", status)
+    return planned
 
 
-def _content(file: str) -> bytes:
+def content_of(file: str, status: int = 1) -> bytes:
+    """Ends the command with `status` if it is too long."""
     try:
         with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
             content = stream.read((LONGEST_MIB << 20) + 1)
     except OSError as error:
         fail(f"Cannot read {file}: {error.strerror}.")
     if len(content) > LONGEST_MIB << 20:
-        fail(f"{file} is longer than {LONGEST_MIB} MiB.", 1)
+        fail(f"{file} is longer than {LONGEST_MIB} MiB.", status)
     return content

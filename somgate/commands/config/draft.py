@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from somgate.commands.config.members import Configured
 from streams.bus.clock import now_ms
+from streams.bus.settings import KafkaSettings
 from streams.kafka import accepted_offsets
 from streams.registry.editor import E, RegistryEditor, require_kept_snapshots
-from streams.registry.model import Connection, PushSetup, Workspace
+from streams.registry.model import Connection, Entry, PushSetup
 from streams.registry.view import Registry
 
 
 class Draft(Registry):
-    """Has only what the editor and a plan read, and follows no topic."""
+    """It is never started, so it follows no topic and has no use for Kafka's address."""
 
-    def __init__(self, entries: Iterable[Configured] = (), push_setup: PushSetup | None = None) -> None:
-        self.workspaces, self.deleted_workspaces, self.connections, self.principals = {}, {}, {}, {}
-        self.push_setup, self.schemas = push_setup, {}
+    def __init__(self, entries: Iterable[Entry] = (), push_setup: PushSetup | None = None) -> None:
+        super().__init__(KafkaSettings.model_construct(kafka=""))
+        self.push_setup = push_setup
         for entry in entries:
             self.put(entry)
 
@@ -26,13 +26,8 @@ class Draft(Registry):
         draft.schemas = dict(registry.schemas)
         return draft
 
-    def put(self, entry: Configured) -> None:
-        if isinstance(entry, Workspace):
-            self.workspaces[entry.name] = entry
-            return
-        self.connections[entry.client_id] = entry
-        if entry.principal and entry.deleted_at is None:
-            self.principals[entry.principal] = entry.client_id
+    def put(self, entry: Entry) -> None:
+        self._put(entry)
 
     def catch_up(self, timeout: float = 0, *, with_open: bool = False) -> None:
         pass

@@ -54,11 +54,13 @@ class Plan:
     unpruned: list[Step] = field(default_factory=list)  # what --prune would add
     faults: list[Fault] = field(default_factory=list)
     notes: list[Fault] = field(default_factory=list)
+    outcome: Draft = field(default_factory=Draft, compare=False)  # policies and grants, as the steps leave them
 
 
 def plan(document: Document, registry: Registry, *, prune: bool) -> Plan:
     """Deletions come last, so that a run which fails has destroyed as little as it can."""
-    planner = _Planner(Draft.of(registry), Plan(faults=[*document.faults], notes=[*document.notes]), prune)
+    draft = Draft.of(registry)
+    planner = _Planner(draft, Plan(faults=[*document.faults], notes=[*document.notes], outcome=draft), prune)
     listed = {each.blank.key for each in document.entries}
     connections = sorted(registry.live_connections(), key=lambda each: (each.workspace, each.client_id))
     unlisted = [each for each in connections if each.key not in listed]

@@ -23,6 +23,14 @@ from streams.gateway.memory import MemoryLedger
 from streams.gateway.stages import DEFAULT_MAX_BYTES, Gateway
 from streams.gateway.verdict import body_of, refuse
 
+SchemaDir = Annotated[
+    Path | None, typer.Option(envvar="SOMGATE_SCHEMA_DIR", help="Use the schema pack in this folder.")
+]
+RuleTimeout = Annotated[
+    float | None,
+    typer.Option(envvar="SOMGATE_RULE_TIMEOUT_SECONDS", min=0.01, help="A house rule's time limit, if not 1 second."),
+]
+
 
 def check(
     files: Files,
@@ -30,16 +38,9 @@ def check(
     reference: Annotated[
         bool, typer.Option("--reference", help="Validate with the jsonschema library, as a slow second opinion.")
     ] = False,
-    schema_dir: Annotated[
-        Path | None, typer.Option(envvar="SOMGATE_SCHEMA_DIR", help="Use the schema pack in this folder.")
-    ] = None,
+    schema_dir: SchemaDir = None,
     rules: RulesOption = None,
-    rule_timeout_seconds: Annotated[
-        float | None,
-        typer.Option(
-            envvar="SOMGATE_RULE_TIMEOUT_SECONDS", min=0.01, help="A house rule's time limit, if not 1 second."
-        ),
-    ] = None,
+    rule_timeout_seconds: RuleTimeout = None,
     max_message_bytes: Annotated[
         int | None,
         typer.Option(envvar="SOMGATE_MAX_MESSAGE_BYTES", min=1, help="The size limit, if not 240,000 bytes."),
