@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import cached_property
 
 from streams import kafka
 from streams.bus.logs import fields, log
@@ -54,13 +55,16 @@ class Registry:
         self._removals: dict[str, Removals] = {}
         self._changing_removals = threading.Lock()
         self._topic = Topics.of(settings).registry
-        self.admin = kafka.admin(settings)
         self._reached = 0
         self._progress = threading.Condition()
         self._closing = False
         self._refreshing = asyncio.Lock()
         self._queued_refresh: asyncio.Future[None] | None = None
         self._thread = threading.Thread(target=self._follow, name="registry", daemon=True)
+
+    @cached_property
+    def admin(self) -> kafka.Admin:
+        return kafka.admin(self.settings)
 
     @property
     def record(self) -> BusRecord:

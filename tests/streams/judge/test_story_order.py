@@ -22,7 +22,7 @@ from streams.judge.ordering.claims import PartitionClaim
 from streams.kafka import partition_of
 from tests.harness import Bus, headers, story_on, until
 from tests.ingress.guarded import paused
-from tests.messages import encode, rules
+from tests.messages import encode, event, rules
 from tests.story_messages import Desk
 from tests.tangled_bulks import by_story, one_at_a_time, overtaking, tangle
 
@@ -250,3 +250,15 @@ def test_a_worker_claims_the_terms_that_it_changes_and_no_others(two):
     assert claimed(lambda: client.publish(desk.event("link.committed"))) == {link}
     reset = f"/v1/tenants/{client.workspace}/stories/{desk.story_id}/reset"
     assert claimed(lambda: two.admin("POST", reset)) == {correlation, asset}
+
+
+def test_a_schema_holds_for_the_very_next_message_on_every_partition(two):
+    client = two.connect()
+    assert client.token
+    for schema, rule in ({"required": ["layer"]}, "vendor.required"), ({"maxProperties": 0}, "vendor.maxProperties"):
+        assert two.admin("PUT", f"/v1/tenants/{client.workspace}/schemas/acme.graphic", json=schema).ok
+        asked = [
+            client.backlog([event("acme.graphic", payload={"story_id": story_on(two, each)})], partition=each)[0]
+            for each in range(two.layout.partitions)
+        ]
+        assert [rules(two.verdict(each)) for each in asked] == [[rule]] * len(asked)
