@@ -11,11 +11,11 @@ run: $(VENV)/.run
 # Reordering would leave the files with few, long tests to the end.
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q somgate ingress streams schemas
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --no-loadscope-reorder $(ARGS)
 
 quick: $(VENV)/.dev
 	$(BIN)/python -m compileall -q somgate ingress streams schemas
-	$(BIN)/pytest -m "not broker" --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m "not broker" --numprocesses 2 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ from tests.messages import require_published_pack
 from tests.suite.class_archive import use_class_archive
 from tests.suite.cpu_report import CpuReport
 from tests.suite.forking import forked_starts
+from tests.suite.scheduling import FilePartScheduling
 
 # They start first, so that no test process is left with one at the end.
 LONGEST_FILES = {"test_secured_kafka", "test_up", "test_enrolment", "test_short_run", "test_upgrade", "test_restore"}
@@ -33,9 +34,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "kafka_address" in item.fixturenames:
             item.add_marker("broker")
-    # A shared bus takes a tenth of a core even when idle, so the files that use one come last.
-    sharing = {item.path for item in items if "bus" in item.fixturenames}
-    items.sort(key=lambda item: (item.path.stem not in LONGEST_FILES, item.path in sharing))
+    # A shared bus takes a tenth of a core even when idle, so the tests that use one come last.
+    items.sort(key=lambda item: ("bus" in item.fixturenames, item.path.stem not in LONGEST_FILES))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return FilePartScheduling(config, log)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -69,7 +74,9 @@ def pytest_sessionstart(session):
         stack = ExitStack()
         config.add_cleanup(stack.close)
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="somgate-tests-")))
-        os.environ["TEST_KAFKA"] = stack.enter_context(LocalKafka(folder, syncs=False)).address
+        node = stack.enter_context(LocalKafka(folder, syncs=False))
+        stack.callback(node.process.kill)  # an orderly stop would sync thousands of partitions
+        os.environ["TEST_KAFKA"] = node.address
 
 
 @pytest.fixture(scope="session", autouse=True)

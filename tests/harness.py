@@ -9,11 +9,13 @@ import signal
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 from urllib.parse import quote
 from uuid import uuid4
 
 import confluent_kafka
+import psutil
 import requests
 
 from somgate import processes
@@ -43,9 +45,27 @@ def until(condition, what, timeout=60, pause=0.05):
 
 
 def freeze(process):
-    """SIGSTOP for a child. On a busy machine its threads would work on for a while after the signal."""
     process.send_signal(signal.SIGSTOP)
-    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+    wait_until_frozen(process)
+
+
+def wait_until_frozen(process):
+    """On a busy machine its threads work on for a while after SIGSTOP. It need not be a child."""
+    whole = psutil.Process(process.pid)
+
+    def frozen():
+        with suppress(psutil.NoSuchProcess):  # a thread may end meanwhile
+            parts = [psutil.Process(thread.id) for thread in whole.threads()] if psutil.LINUX else [whole]
+            return all(part.status() == psutil.STATUS_STOPPED for part in parts)
+
+    until(frozen, f"process {process.pid} to stand still", pause=0.005)
+
+
+def fetch(method, url, **options):
+    """`requests.request` without its search for a proxy, which is a third of its CPU time."""
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.request(method, url, **options)
 
 
 def environment(**settings):
@@ -79,7 +99,7 @@ class Role:
     def ready(self):
         assert self.alive, f"it has exited:\n{processes.last_lines(self.log)}"
         try:
-            return requests.get(f"{self.url}/readyz", timeout=5).ok
+            return fetch("GET", f"{self.url}/readyz", timeout=5).ok
         except requests.RequestException:
             return False
 
@@ -108,7 +128,7 @@ class Role:
 
     def metrics_text(self):
         token = self.settings.get("metrics_token") or self.settings.get("admin_token")
-        answer = requests.get(f"{self.url}/metrics", headers={"Authorization": f"Bearer {token}"}, timeout=5)
+        answer = fetch("GET", f"{self.url}/metrics", headers={"Authorization": f"Bearer {token}"}, timeout=5)
         answer.raise_for_status()  # or a refusal would read as a metric of zero
         return answer.text
 
@@ -116,9 +136,18 @@ class Role:
         """The sum of a metric's samples that have these labels."""
         from prometheus_client.parser import text_string_to_metric_families
 
-        families = text_string_to_metric_families(self.metrics_text())
+        lines = [line for line in self.metrics_text().split("\n") if line.startswith(name)]
+        families = text_string_to_metric_families("\n".join(lines))
         samples = (sample for family in families for sample in family.samples if sample.name == name)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def start_as(program, *roles):
+    """`program` stands for `somgate`, such as an earlier release's. Does not wait for the roles."""
+    for role in roles:
+        role.command = [*program, role.command[-1]]
+        role.start()
+    return roles
 
 
 class Bus:
@@ -208,7 +237,7 @@ class Bus:
 
     def admin(self, method, path, **options):
         headers = {"Authorization": f"Bearer {self.admin_token}"}
-        return requests.request(method, self.url + path, headers=headers, timeout=30, **options)
+        return fetch(method, self.url + path, headers=headers, timeout=30, **options)
 
     def records(self, name):
         """Every committed record of a topic, such as "accepted"."""
@@ -290,7 +319,7 @@ class Client:
 
     def ask_for_token(self):
         form, auth = {"grant_type": "client_credentials"}, (self.client_id, self.secret)
-        return requests.post(f"{self.ingress.url}/v1/oauth/token", form, auth=auth, timeout=30)
+        return fetch("POST", f"{self.ingress.url}/v1/oauth/token", data=form, auth=auth, timeout=30)
 
     @cached_property
     def token(self):
@@ -318,7 +347,7 @@ class Client:
         path = path if path.startswith("/") else f"/v1/tenants/{self.workspace}/{path}"
         data = encode(body) if isinstance(body, dict) else body
         headers = dict([self.authorization]) | (headers or {})
-        return requests.request(method, self.ingress.url + path, data=data, headers=headers, timeout=60, **options)
+        return fetch(method, self.ingress.url + path, data=data, headers=headers, timeout=60, **options)
 
     def publish(self, message, **options):
         return self.request("POST", "messages", message, **options)

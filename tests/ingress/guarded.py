@@ -5,7 +5,7 @@ import http.client
 import json
 import signal
 import socket
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import requests
@@ -16,6 +16,7 @@ from ingress.guards.origins import SHARED_ROUTES
 from ingress.portal import mount as portal
 from ingress.settings import IngressSettings
 from tests.harness import Role, freeze, until
+from tests.messages import encode
 
 
 @contextmanager
@@ -83,6 +84,18 @@ def refusal(response):
 def publish_head(client, length, route):
     lines = [f"POST /v1/tenants/{client.workspace}/{route} HTTP/1.1", "Host: bus", ": ".join(client.authorization)]
     return "\r\n".join([*lines, f"Content-Length: {length}", "", ""]).encode()
+
+
+def flood(client, messages):
+    """Those that get 429. The ingress finds them all waiting, however slowly they were sent."""
+    bodies = list(map(encode, messages))
+    publishes = [publish_head(client, len(body), "messages") + body for body in bodies]
+    with ExitStack() as stack:
+        wires = [stack.enter_context(Wire(client.ingress)) for _ in bodies]
+        with paused(client.ingress.process):
+            for wire, request in zip(wires, publishes, strict=True):
+                wire.send(request)
+        return [message for message, wire in zip(messages, wires, strict=True) if wire.answer().status_code == 429]
 
 
 class Answer(NamedTuple):

@@ -31,10 +31,20 @@ _LIBRARIES = (
     *("pydantic_settings", "rocksdict", "typer"),
 )
 _READ_AFTER_IMPORTS = ("SOMGATE_", "SSL_CERT_FILE", "PYTEST_", "TEST_KAFKA", "JAVA_")
+_THEN_SOMGATE = "\nimport somgate.__main__  # patched\n"
+
+
+def patched(script):
+    """The command for a `somgate` that a script has changed. Its modules may have been imported before the script."""
+    return [sys.executable, "-c", script + _THEN_SOMGATE]
 
 
 def _imports_of(command):
     match command:
+        case [sys.executable, "-c", script, *_, role] if role in _ROLES and script.endswith(_THEN_SOMGATE):
+            return "somgate.cli", *_ROLES[role]
+        case [sys.executable, "-P", _, role] if role in _ROLES:  # a file that does as `patched` does
+            return "somgate.cli", *_ROLES[role]
         case [sys.executable, "-m", "somgate", name, *_] if name != "up":
             return "somgate.cli", *_ROLES.get(name, _ROLES["ingress"])
         case [sys.executable, "-c" | "-P", *_, role] if role in _ROLES and "-m" not in command:

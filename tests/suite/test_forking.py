@@ -1,6 +1,8 @@
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,3 +20,11 @@ def test_a_command_is_a_child_that_acts_alike_and_is_forked_unless_its_imports_m
         assert (child.ppid(), fork_server.__file__ in child.cmdline()) == (os.getpid(), forks)
         assert "broken.json" in process.communicate("{}")[0]
     assert process.returncode == 1
+
+
+def test_no_module_keeps_the_clock_that_it_found_at_import_so_a_forked_role_can_be_given_a_wrong_one():
+    keeps = re.compile(r"from time import .*\btime(_ns)?\b|\btime\.time(_ns)?\b(?!\()")
+    root = Path(__file__).parents[2]
+    sources = [path for package in ("somgate", "ingress", "streams") for path in (root / package).rglob("*.py")]
+    assert sources
+    assert [path for path in sources if keeps.search(path.read_text())] == []

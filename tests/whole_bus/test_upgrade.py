@@ -14,27 +14,19 @@ from ingress.evidence.verifier import verify
 from somgate.client import BusClient, UnavailableError
 from streams.wire.release import RELEASE
 from tests import release
-from tests.harness import SOMGATE, environment, headers, story_on, until
+from tests.harness import SOMGATE, environment, headers, start_as, story_on, until
 from tests.messages import rules, snapshot
 from tests.somgate.commands.running import running, settings_of, somgate
 from tests.somgate.local.test_up import Up, up
 from tests.story_messages import Desk
+from tests.suite.forking import patched
 
 # Today's `somgate`, which gives a killed process no time to leave its group, and looks at the groups every second.
-IMPATIENT = [
-    SOMGATE[0],
-    "-c",
+IMPATIENT = patched(
     "from streams.registry import other_releases, topic_watch;"
-    "other_releases.LINGER_SECONDS = topic_watch.LOOKS_PER_INSPECTION = 1; import somgate.__main__",
-]
+    "other_releases.LINGER_SECONDS = topic_watch.LOOKS_PER_INSPECTION = 1"
+)
 ANOTHER = "Another release of somgate is running"
-
-
-def start_as(program, *roles):
-    for role in roles:
-        role.command = [*program, role.command[-1]]
-        role.start()
-    return roles
 
 
 @pytest.mark.timeout(400)

@@ -9,11 +9,11 @@ from streams.gateway.stages import DAY_MS
 from streams.kafka import partition_of
 from streams.wire.judge_tables import LAST_UPDATE, LINK
 from tests import release
-from tests.harness import SOMGATE, headers, story_on, until
+from tests.harness import SOMGATE, headers, start_as, story_on, until
 from tests.ingress.routes.test_links import CLEARED, links, publish, states
 from tests.messages import rules
 from tests.story_messages import Desk, asset
-from tests.whole_bus.test_upgrade import start_as
+from tests.suite.forking import patched
 
 EARLIER, LATER = "2026-03-14T10:00:00Z", "2026-03-14T11:00:00Z"
 BLOCKED = {"compliance_gate_status": "BLOCKED"}
@@ -33,7 +33,6 @@ def halting(*arguments):
             time.sleep(0.2)
             yield position
 steps.Upgrade.steps = halting
-import somgate.__main__
 """
 
 
@@ -112,7 +111,7 @@ def test_kills_and_links_are_filled_in_through_a_rebalance_and_a_crash(new_bus, 
     [waiting] = client.backlog([archived.event("telling.started", link_id=(unknown_link := str(uuid4())))])
 
     (halt := tmp_path / "halt").touch()
-    halting = [SOMGATE[0], "-c", HALTING, str(halt)]
+    halting = [*patched(HALTING), str(halt)]
     start_as(halting, worker)
     until(lambda: "Halted" in worker.log.read_text(), "the upgrade to be under way", 90)
     workers = [worker, *start_as(halting, bus.add_worker())]
@@ -231,7 +230,7 @@ def test_a_gate_that_has_outlived_retention_on_a_quiet_partition_is_not_trusted(
     worker.stop(), ingress.stop()
 
     clock = f"from streams.judge.upgrade import history; history.now_ms = lambda: {expired_at + 30 * DAY_MS}"
-    start_as([SOMGATE[0], "-c", f"{clock}; import somgate.__main__"], worker, ingress)
+    start_as(patched(clock), worker, ingress)
     ingress.wait()
     found = states(bus.connect(client.workspace, role="auditor"))
     assert found == {old.link_id: (old.story_id, False), recent.link_id: (recent.story_id, True)}

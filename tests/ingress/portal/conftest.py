@@ -31,7 +31,7 @@ def browser(request):
 def page(browser, bus):
     """Fails the test on a script error, a breach of the content policy, or a request to another host."""
     problems = []
-    with browser.new_context(base_url=bus.url) as context:
+    with browser.new_context(base_url=bus.url, reduced_motion="reduce") as context:  # no frames for animations
         context.set_default_timeout(90_000)
         opened = context.new_page()
         opened.on("pageerror", lambda error: problems.append(error))

@@ -52,12 +52,3 @@ def start_poll(consumer, wait=20):
     path = f"/v1/tenants/{consumer.workspace}/consumers/{consumer.client_id}/messages?wait={wait}"
     head = f"GET {path} HTTP/1.1\r\nHost: bus\r\n{': '.join(consumer.authorization)}\r\n\r\n"
     return Wire(consumer.ingress).send(head.encode())
-
-
-def start_as(roles, program):
-    """`program` stands for `somgate`, such as an earlier release's."""
-    for role in roles:
-        role.command = [*program, role.command[-1]]
-        role.start()
-    for role in roles:
-        role.wait()

@@ -3,6 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,7 @@ def waiting_poll(consumer):
     return poll
 
 
-DEFECTIVE = [sys.executable, "-m", "tests.streams.delivery.defective", "delivery"]
+DEFECTIVE = [sys.executable, "-P", str(Path(__file__).with_name("defective.py")), "delivery"]
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 
 from streams import kafka
 from tests import release
-from tests.harness import SOMGATE, freeze, headers, story_on, until
+from tests.harness import SOMGATE, freeze, headers, start_as, story_on, until
 from tests.markers import Marker
 from tests.messages import rules, snapshot
 from tests.story_messages import Desk
-from tests.streams.delivery.queues import counts, dead_letters, drain, failures, ids, once_served, publish, start_as
+from tests.streams.delivery.queues import counts, dead_letters, drain, failures, ids, once_served, publish
 
 LONG_AGO = "2000-01-01T00:00:00Z"
 SLOW_RULE = """
@@ -308,7 +308,8 @@ def test_the_last_releases_queues_go_on_where_they_were_across_a_storys_resets(n
     def reset(desk):
         upkeep(client, f"stories/{desk.story_id}/reset")
 
-    start_as(roles, released)
+    for each in start_as(released, *roles):
+        each.wait()
     client, desk, buried, blocked = bus.connect(bus.workspace(keep_snapshots=True)), Desk(), Desk(), Desk()
     consumer = bus.consumer(client.workspace, max_receives=2)
     publish(client, buried.snapshot(), blocked.snapshot())
@@ -346,7 +347,8 @@ def test_the_last_releases_queues_go_on_where_they_were_across_a_storys_resets(n
     for role in roles:
         role.stop()
 
-    start_as(roles, SOMGATE)
+    for each in start_as(SOMGATE, *roles):
+        each.wait()
     assert ids(drain(once_served(fragile))) == dead_block
     assert [(each["cause"], each["superseded"]) for each in dead_letters(fragile)["items"]] == [(None, True)]
     bus.changes.update_connection(consumer.client_id, kill_wait_seconds=None)

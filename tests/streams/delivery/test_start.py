@@ -32,11 +32,11 @@ from streams.gateway.verdict import Accepted
 from streams.kafka import partition_of
 from streams.registry.removals import Removals
 from tests import release
-from tests.harness import SOMGATE, story_on, until
+from tests.harness import SOMGATE, start_as, story_on, until
 from tests.markers import Marker
 from tests.messages import encode
 from tests.story_messages import Desk
-from tests.streams.delivery.queues import counts, drain, ids, once_served, publish, start_as
+from tests.streams.delivery.queues import counts, drain, ids, once_served, publish
 from tests.streams.delivery.test_faults import empty, with_a_new_disk
 from tests.streams.delivery.test_removals import erase, upkeep
 
@@ -331,7 +331,8 @@ def test_what_stands_outlasts_an_upgrade_retention_and_a_lost_disk(new_bus, tmp_
     bus, released = new_bus(partitions=2), release.unpack(tmp_path / "release", release.LATEST)
     roles = _, delivery, _ = bus.add_worker(), bus.add_delivery(), bus.add_ingress()
 
-    start_as(roles, released)
+    for each in start_as(released, *roles):
+        each.wait()
     client = bus.connect(bus.workspace(keep_snapshots=True), read_snapshots=True)
     old, live, archived = Desk(), Desk(story_on(bus, 0)), Desk(story_on(bus, 1))
     old_kill = publish(client, old.snapshot("KILLED"))
@@ -351,7 +352,8 @@ def test_what_stands_outlasts_an_upgrade_retention_and_a_lost_disk(new_bus, tmp_
     for role in roles:
         role.stop()
 
-    start_as(roles, SOMGATE)
+    for each in start_as(SOMGATE, *roles):
+        each.wait()
     assert not once_served(midway).ack(first)["failed"]
     rest = drain(midway)
     assert ids(each for each in first + rest if each["story_id"] == live.story_id) == standing[0][-1:]

@@ -11,16 +11,17 @@ from streams.kafka import topics
 from streams.kafka.broker_requests import Abilities
 from streams.kafka.checks.broker_release import judge, release_findings
 from streams.kafka.checks.risks import TopicState, any_config, durability_findings, topic_states, weigh
-from tests.harness import SOMGATE, until
+from tests.harness import until
 from tests.messages import snapshot
 from tests.somgate.commands.diagnosis import diagnose, having, obey
+from tests.suite.forking import patched
 
 UNCLEAN = "unclean.leader.election.enable"
 # A role that takes the real broker for a release with KAFKA-20734, and inspects its cluster every other second.
 SUSPICIOUS = (
     "from streams.kafka.checks import broker_release; from streams.registry import topic_watch;"
     "broker_release._FIRST_WITH_BUG = 0;"
-    "topic_watch.LOOKS_PER_INSPECTION = 2; import somgate.__main__"
+    "topic_watch.LOOKS_PER_INSPECTION = 2"
 )
 APACHE = frozenset({0, 1, 18})
 
@@ -88,7 +89,7 @@ def test_every_role_stops_on_a_release_with_the_bug_until_it_is_accepted_and_on_
     bus = new_bus(partitions=1)
     roles = [bus.add_worker(), bus.add_ingress(), bus.add_delivery()]
     for role in roles:
-        role.command = [SOMGATE[0], "-c", SUSPICIOUS, role.command[-1]]
+        role.command = [*patched(SUSPICIOUS), role.command[-1]]
         role.start()
     for role in roles:
         assert "KAFKA-20734" in role.complaint()

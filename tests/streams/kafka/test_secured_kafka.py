@@ -11,7 +11,7 @@ import pytest
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException
 
 from somgate.client import BusClient
-from somgate.processes import last_lines
+from somgate.processes import last_lines, stop
 from streams import kafka
 from streams.bus.settings import KafkaSettings
 from streams.bus.topic_specs import Topics
@@ -29,7 +29,7 @@ from tests.streams.kafka.token_issuer import SECRET, TokenIssuer
 LOGINS = [("SASL_SSL", "SCRAM-SHA-512"), ("SASL_SSL", "PLAIN"), ("SSL", None), ("SASL_PLAINTEXT", "SCRAM-SHA-256")]
 NOT_INTAKE = [name for name in Topics._fields if name != "intake"]
 
-pytestmark = pytest.mark.timeout(360)  # the first test also waits for a broker and five processes
+pytestmark = pytest.mark.timeout(360)  # the first test also waits for a broker and a bus
 
 
 @pytest.fixture(scope="module")
@@ -43,15 +43,21 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def secured(broker, tmp_path_factory):
-    """Four workers with a partition each, and each logged in another way."""
     with Bus(None, tmp_path_factory.mktemp("secured-bus"), topic_prefix="som.", **broker.login(*LOGINS[0])) as bus:
         broker.revoke("somgate", "the first start")
-        roles = [bus.add_worker(**broker.login(*login)) for login in LOGINS] + [bus.add_ingress(portal_index=True)]
-        for role in roles:
-            role.start()
-        bus.wait_for_balance()
-        bus.ingresses[0].wait()
+        for role in [bus.add_worker().start(), bus.add_ingress(portal_index=True).start()]:
+            role.wait()
         yield bus
+
+
+@pytest.fixture
+def four_workers(broker, secured):
+    """With a partition each, and each logged in another way."""
+    others = [secured.add_worker(**broker.login(*login)).start() for login in LOGINS[1:]]
+    secured.wait_for_balance()
+    yield
+    stop(*(worker.process for worker in others))
+    secured.wait_for_balance()
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +93,7 @@ def first_event(settings, topic, group):
 
 
 @pytest.mark.broker
-def test_workers_commit_whichever_way_they_log_in(secured, producer):
+def test_workers_commit_whichever_way_they_log_in(secured, four_workers, producer):
     before = [worker.metric("somgate_worker_verdicts_total", status="202") for worker in secured.workers]
     for partition in range(4):
         assert producer.publish(snapshot(story_on(secured, partition))).status_code == 202

@@ -15,9 +15,10 @@ from streams.kafka import topics
 from streams.registry.enrolment import enrol
 from streams.registry.view import Registry
 from streams.wire import changelog
-from tests.harness import SOMGATE, Role, until
+from tests.harness import Role, until
 from tests.messages import snapshot
 from tests.somgate.commands.running import settings_of, somgate
+from tests.suite.forking import patched
 
 OLD, NEW, TYPO = (secrets.token_hex(32) for _ in range(3))
 SLOW_WRITER = """
@@ -28,7 +29,6 @@ def attempt(registry, who, make, *more, real=writing._attempt):
     return real(registry, who, lambda now: time.sleep(1) or make(now), *more)
 
 writing._attempt = attempt
-import somgate.__main__
 """
 
 
@@ -150,7 +150,7 @@ def test_twenty_roles_that_start_at_once_on_a_slow_machine_all_come_up(kafka_add
     roles = [Role(kind, tmp_path / f"{kind}-{number}", values) for number, kind in enumerate(kinds)]
     try:
         for role, kind in zip(roles, kinds, strict=True):
-            role.command = [SOMGATE[0], "-c", SLOW_WRITER, kind]
+            role.command = [*patched(SLOW_WRITER), kind]
             role.start()
         for role in roles:
             assert "did not confirm" not in role.wait().log.read_text()

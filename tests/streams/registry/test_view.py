@@ -5,11 +5,11 @@ import pytest
 from streams.bus.settings import SetupError
 from streams.registry.model import Connection, Workspace
 from streams.registry.view import Registry
-from tests.harness import SOMGATE
+from tests.suite.forking import patched
 
 DEFECTIVE = (
-    "from streams.registry.view import Registry; from somgate.cli import main; put = Registry._put;"
-    "Registry._put = lambda self, entry: 1 / 0 if entry.name == 'poison' else put(self, entry); main()"
+    "from streams.registry.view import Registry; put = Registry._put;"
+    "Registry._put = lambda self, entry: 1 / 0 if entry.name == 'poison' else put(self, entry)"
 )
 
 
@@ -17,7 +17,7 @@ def test_a_process_whose_copy_can_no_longer_follow_stops(new_bus):
     bus = new_bus(partitions=1)
     roles = bus.add_worker(), bus.add_ingress()
     for role in roles:
-        role.command = [SOMGATE[0], "-c", DEFECTIVE, role.command[-1]]
+        role.command = [*patched(DEFECTIVE), role.command[-1]]
         role.start()
     roles[1].wait()
     bus.changes.create_workspace("poison")

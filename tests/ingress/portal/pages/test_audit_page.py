@@ -1,7 +1,6 @@
 """The audit and a message's page, in Chromium: they say no more than they know."""
 
 import re
-from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 
 import psutil
@@ -9,18 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness import until
+from tests.ingress.guarded import flood, paused
 from tests.ingress.portal.browsing import enter, press
 from tests.ingress.portal.desk import indexed, pages
 from tests.messages import snapshot
-
-
-@contextmanager
-def paused(process):
-    process.suspend()
-    try:
-        yield
-    finally:
-        process.resume()
 
 
 @pytest.fixture
@@ -108,7 +99,7 @@ def test_a_date_with_no_time_is_that_whole_day_and_half_a_date_is_not_ignored(pa
 def test_the_chart_says_how_many_rows_stand_for_its_count(page, bus):
     producer = bus.connect(rate_limit=1)
     sent, auditor = [snapshot() for _ in range(45)], bus.connect(producer.workspace, role="auditor")
-    refused = {each["message_id"] for each in sent if producer.publish(each).status_code == 429}
+    refused = {each["message_id"] for each in flood(producer, sent)}
     limited = len(refused)
     enter(page, auditor, "audit")
     expect(page.locator(".total b")).to_have_text(str(limited))

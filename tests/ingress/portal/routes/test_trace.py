@@ -15,6 +15,7 @@ from streams.bus.clock import now_ms
 from streams.gateway.stages import DAY_MS
 from streams.registry.identity.tokens import Tokens
 from tests.harness import until
+from tests.ingress.guarded import flood
 from tests.ingress.portal.desk import indexed, pages
 from tests.ingress.portal.routes.test_audit_command import audit, signed_in
 from tests.messages import encode, snapshot
@@ -104,7 +105,7 @@ def test_sampled_refusals_add_up_to_all_that_were_refused(bus):
     producer = bus.connect(rate_limit=1)
     auditor = bus.connect(producer.workspace, role="auditor")
     sent = [snapshot(f"story-{number}") for number in range(60)]
-    refused = {each["message_id"]: each for each in sent if producer.publish(each).status_code == 429}
+    refused = {each["message_id"]: each for each in flood(producer, sent)}
     limited = len(refused)
     until(lambda: auditor.request("GET", "refusals/chart").json()["total"] == limited, "the burst's end to be counted")
     rows = pages(auditor, "refusals")

@@ -4,11 +4,10 @@ import pytest
 
 from streams.bus.clock import ms_in
 from tests import release
-from tests.harness import SOMGATE, until
+from tests.harness import SOMGATE, start_as, until
 from tests.story_messages import Desk
 from tests.streams.delivery.queues import drain, ids, once_served, publish
 from tests.streams.delivery.test_faults import with_a_new_disk
-from tests.whole_bus.test_upgrade import start_as
 
 
 def on_topic(bus, consumer):

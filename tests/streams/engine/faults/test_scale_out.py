@@ -12,7 +12,7 @@ from streams import kafka
 from streams.engine.fetch.feed import MAX_RECORDS
 from tests.chaos import trap
 from tests.chaos.cluster import events
-from tests.harness import Bus, headers, story_on, until
+from tests.harness import Bus, headers, story_on, until, wait_until_frozen
 from tests.messages import encode, rules, snapshot
 
 
@@ -77,7 +77,7 @@ def frozen_with_a_request(pair, pool, client, message):
     trap.arm(pair.workers[0], "check_fence", signal.SIGSTOP)
     answer = pool.submit(client.publish, message)
     until(lambda: trap.sprung(pair.workers[0]), "the commit")
-    trap.wait_until_frozen(pair.workers[0])
+    wait_until_frozen(pair.workers[0].process)
     return answer
 
 
