@@ -18,7 +18,7 @@ _HEADINGS: dict[Kind, str] = {
 }
 _CAUSES = {
     "not_reproduced": "Attempts whose verdict on record is not the one that they get without the change. A grant, a "
-    "policy or a schema has changed since, or the state that they met is not on record",
+    "policy or a schema has changed since, or the record does not show the state that they met",
     "turned_away": "Refusals for the caller's identity or rate, or for the state of the bus",
     "not_kept": "Refusals whose message was not kept whole",
     "sampled": "Refusals that were left out of a sample",
@@ -93,7 +93,7 @@ class Report:
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "since": iso(self.since),
+            "since": iso(self.since) if self.since else None,
             "until": iso(self.until),
             "workspace": self.workspace,
             "rehearsed": self.rehearsed,
@@ -105,7 +105,8 @@ class Report:
 
     def lines(self) -> Iterator[str]:
         attempts = f"{self.rehearsed:,} {'attempt' if self.rehearsed == 1 else 'attempts'}"
-        yield f"Rehearsed {attempts} from {iso(self.since)} to {iso(self.until)}."
+        start = f"from {iso(self.since)}" if self.since else "up"
+        yield f"Rehearsed {attempts} {start} to {iso(self.until)}."
         if not self.totals:
             yield "No verdict would change." if self.rehearsed else "So this says nothing about the change."
         for kind in filter(self.totals.get, _HEADINGS):
