@@ -1,195 +1,144 @@
 """`make bench`. Run it on a machine that does nothing else."""
 
 import argparse
+import shutil
+import signal
 import sys
+import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from bench import (
-    contenders,
-    drain,
-    fairness,
-    http_rate,
-    index_queries,
-    inflating,
-    kills,
-    large_state,
-    latency,
-    links,
-    overload,
-    parts,
-    push,
-    queue_latency,
-    queue_rates,
-    recovery,
-    report,
-    saved,
-    streams,
-    tellings,
-    versions,
-)
-from bench.headline import connections
-from bench.rig import Rig, Series
+from bench import saved
+from bench.measures import MEASURES, Measure
+from bench.peers.contenders import ROOT
+from bench.results import report
+from bench.rig import Rig
 from somgate.local.kafka_node import LocalKafka
 
-RESULTS = contenders.BUILT / "results"
+RESULTS = ROOT / ".venv-bench" / "results"
+_OTHER_CONDITIONS = ("against", "connections", "seconds", "warm_up", "small", "sync")
+_OVERDUE = 3  # times a measure's usual length, and a first run's downloads on top
+_DOWNLOAD_SECONDS = 180
 
 
-def _once(figures: dict[str, float]) -> Series:
-    return {name: [value] for name, value in figures.items()}
+class OverdueError(KeyboardInterrupt):
+    """An event loop lets no other exception through."""
 
 
-def _overload(on: Rig) -> Series:
-    rows = {}
-    for name, phase in overload.measure(on.address, on.folder / "overload").items():
-        served, refused = (phase["answers"].get(status, {}) for status in (202, 503))
-        answers = [served.get("count", 0), *(refused.get(figure, 0) for figure in ("count", "median_ms", "p99_ms"))]
-        rows[name.replace("_", " ")] = [
-            phase["offered_per_second"],
-            phase["peak_rss_mb"],
-            *answers,
-            phase["unanswered"],
-        ]
-    return rows
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not at least 1")
+    return int(text)
 
 
-MEASURES: dict[str, Callable[[Rig], Series]] = {
-    "connections": connections.measure,
-    "drain": drain.measure,
-    "mix": drain.measure_mix,
-    "http": http_rate.measure,
-    "lone": latency.measure_lone,
-    "steady": latency.measure_steady,
-    "neighbours": latency.measure_beside_bulks,
-    "failover": recovery.measure_failover,
-    "restart": recovery.measure_restart,
-    "busy": recovery.measure_busy,
-    "state": large_state.measure,
-    "inflating": inflating.measure,
-    "stages": parts.measure_stages,
-    "assets": parts.measure_assets,
-    "scaling": http_rate.measure_scaling,
-    "fetching": parts.measure_fetching,
-    "overload": _overload,
-    "index": lambda on: _once(index_queries.measure(on.folder / "index")),
-    "story-order": versions.measure_story_order,
-    "telling": tellings.measure,
-    "links": links.measure,
-    "streams": streams.measure,
-    "link-rows": versions.measure_link_rows,
-    "poll": queue_latency.measure_poll,
-    "queue": queue_rates.measure_drain,
-    "push": push.measure,
-    "idle": queue_rates.measure_idle,
-    "stuck": queue_latency.measure_stuck,
-    "behind": queue_rates.measure_behind,
-    "kills": kills.measure,
-    "fairness": fairness.measure,
-}
+def _counts(text: str) -> list[int]:
+    if max(counts := [_positive(each) for each in text.split(",")]) > 1000:
+        raise argparse.ArgumentTypeError("the load has stories for 1000 connections")
+    return counts
 
 
-def _options() -> argparse.Namespace:
+def options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
-    add = parser.add_argument
-    add("measures", nargs="*", help=f"Any of {', '.join(MEASURES)}. Default: all.")
-    add("--rounds", type=int, default=3)
+    add, usual = parser.add_argument, ", ".join(f"{name} ({each.seconds} s)" for name, each in MEASURES.items())
+    add("measures", nargs="*", help=f"Any of {usual}. Default: all.")
+    add("--rounds", type=_positive, help="In place of each measure's own number.")
     add("--missing", action="store_true", help="Leave out the measures that have saved results.")
     add("--write-docs", action="store_true", help="Put each measure's latest results into the docs.")
     add("--no-run", action="store_true", help="Measure nothing, and show the saved results.")
-    add("--against", action="append", metavar="COMMIT", help=f"Run {', '.join(versions.MEASURES)} against it.")
-    add("--sync", action="store_true", help="Have Kafka sync each write, as that of `somgate up` does. Saves nothing.")
-    add("--small", action="store_true", help="Try kills or fairness with less data. Saves nothing.")
-    add("--alone", action="store_true", help="In `connections`, measure only this tree.")
-    add("--connections", type=lambda text: [int(each) for each in text.split(",")], default=Rig.connections)
-    add("--seconds", type=float, default=Rig.seconds, help="Of a turn in `connections`.")
-    add("--warm-up", type=int, default=Rig.warm_up, help="Messages before the turns of `connections`.")
-    asked = parser.parse_args()
-    if asked.measures == ["connections"]:
-        return asked
+    add = parser.add_argument_group("A quick look, which saves nothing").add_argument
+    add("--against", action="append", metavar="COMMIT", help="The other side of connections, drain and mix.")
+    add("--alone", dest="against", action="store_const", const=[], help="Those three with no other side.")
+    add("--connections", type=_counts, metavar="N,N", help="The numbers of connections.")
+    add("--seconds", type=_positive, help="The length of a turn at each of them.")
+    add("--warm-up", type=_positive, metavar="MESSAGES", help="What is sent before those turns.")
+    add("--small", action="store_true", default=None, help="One round with little data, to try a measure out.")
+    add("--sync", action="store_true", default=None, help="The broker that most measures share syncs too.")
+    asked = parser.parse_args(arguments)
+    asked.conditions = {name: value for name in _OTHER_CONDITIONS if (value := getattr(asked, name)) is not None}
     if unknown := set(asked.measures) - MEASURES.keys():
         parser.error(f"there is no measure {min(unknown)}")
-    if asked.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if asked.against and not set(asked.measures) <= versions.MEASURES.keys():
-        parser.error(f"--against goes with {', '.join(versions.MEASURES)}")
-    if asked.against and (asked.missing or asked.write_docs or asked.no_run):
-        parser.error("--against saves nothing, so it does not go with --missing, --write-docs or --no-run")
-    if (asked.sync or asked.small) and (asked.missing or asked.write_docs or asked.no_run):
-        parser.error("--sync and --small save nothing, so they do not go with --missing, --write-docs or --no-run")
-    if asked.small and (not asked.measures or set(asked.measures) - {"kills", "fairness"}):
-        parser.error("--small goes with kills or fairness")
+    if asked.conditions and (asked.missing or asked.write_docs or asked.no_run):
+        parser.error("a quick look saves nothing, so it does not go with --missing, --write-docs or --no-run")
     if asked.no_run and (asked.measures or asked.missing):
         parser.error("--no-run takes no measures")
     return asked
 
 
 @contextmanager
-def _rig(asked: argparse.Namespace) -> Iterator[Rig]:
-    with (
-        TemporaryDirectory(prefix="somgate-bench-") as scratch,
-        LocalKafka(Path(scratch, "kafka"), syncs=asked.sync) as broker,
-    ):
-        yield Rig(
-            broker.address, Path(scratch), asked.rounds, broker.process.pid if broker.process else None, asked.small
-        )
+def _within(seconds: int) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise OverdueError(f"it had not ended after {seconds} s")
 
-
-def _measure(on: Rig, name: str) -> bool:
-    """Whether it gave results. Earlier ones do not outlive a failure."""
-    print(f"\n## {name}", flush=True)
-    began = time.monotonic()
+    before = signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(seconds)
     try:
-        series = MEASURES[name](on)
-    except Exception:  # the other measures are still worth their minutes
-        traceback.print_exc()
-        saved.forget(RESULTS, name)
-        return False
-    saved.save(RESULTS, name, series)
-    print(*report.tables({name: series}).values(), f"It took {time.monotonic() - began:.0f} s.", sep="\n\n", flush=True)
-    return True
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def run(measures: Mapping[str, Measure], asked: argparse.Namespace, scratch: Path, results: Path) -> list[str]:
+    """Returns the names of those that failed. Their earlier results are forgotten, and the others go on."""
+    conditions = {"seconds": 1} | asked.conditions if asked.small else dict(asked.conditions)
+    syncs, failed, broker = conditions.pop("sync", False), [], None
+    with ExitStack() as brokers:
+        for name, measure in measures.items():
+            print(f"\n## {name}", flush=True)
+            rounds = asked.rounds or (1 if asked.small else measure.rounds)
+            on, began = Rig("", scratch / name, rounds, **conditions), time.monotonic()
+            on.folder.mkdir()
+            limit = _OVERDUE * measure.seconds * max(rounds, measure.rounds) // measure.rounds + _DOWNLOAD_SECONDS
+            try:
+                with _within(0 if asked.conditions else limit):
+                    if measure.shares_broker:
+                        broker = broker or brokers.enter_context(LocalKafka(scratch / f"kafka-{name}", syncs=syncs))
+                        on = replace(on, address=broker.address)
+                    series = measure.run(on)
+                if not asked.conditions:
+                    saved.save(results, name, series)
+                print(report.in_full(name, series))
+                shutil.rmtree(on.folder, ignore_errors=True)
+            except (Exception, OverdueError):
+                traceback.print_exc()
+                failed.append(name)
+                if not asked.conditions:
+                    saved.forget(results, name)
+                brokers.close()  # the broker may be what failed
+                broker = None
+            print(f"\n{name} took {time.monotonic() - began:.0f} s.", flush=True)
+    return failed
+
+
+def _saved_results() -> saved.Results:
+    return {name: series for name, series in saved.load(RESULTS).items() if name in MEASURES}
 
 
 def main() -> None:
-    asked = _options()
-    if asked.measures == ["connections"]:
-        with TemporaryDirectory(prefix="somgate-bench-") as scratch:
-            against = () if asked.alone else asked.against or Rig.against
-            turns = asked.connections, asked.seconds, asked.warm_up
-            on = Rig("", Path(scratch), asked.rounds, None, asked.small, against, *turns)
-            print(report.connections(connections.measure(on)))
-        return
-    if asked.against:
-        with _rig(asked) as on:
-            try:
-                commands = versions.commands_for(on, asked.against)
-            except versions.MissingCommitError as error:
-                sys.exit(f"--against: {error}")
-            for name in asked.measures or versions.MEASURES:
-                series, unit = versions.MEASURES[name](on, commands), " ms" if name == "poll" else "/s"
-                print(f"\n## {name}\n{versions.report(series, unit)}", flush=True)
-        return
-    if asked.sync or asked.small:
-        with _rig(asked) as on:
-            for name in asked.measures or MEASURES:
-                print(f"\n## {name}", *report.tables({name: MEASURES[name](on)}).values(), sep="\n\n", flush=True)
-        return
-    done = MEASURES if asked.no_run else saved.load(RESULTS) if asked.missing else {}
-    if names := [name for name in asked.measures or MEASURES if name not in done]:
-        with _rig(asked) as on:
-            if failed := [name for name in names if not _measure(on, name)]:
-                sys.exit(f"Failed: {', '.join(failed)}")
-    if not (results := saved.load(RESULTS)):
-        sys.exit(f"{RESULTS} holds no results of this machine. Run some measures first.")
-    if asked.no_run:
-        print(*report.tables(results).values(), sep="\n\n")
-    if missing := [name for name in MEASURES if name not in results]:
-        print(f"\nNot yet measured: {' '.join(missing)}")
-    if asked.write_docs:
-        report.write_docs(results, saved.this_machine(), missing, contenders.ROOT / "docs")
+    asked, failed = options(sys.argv[1:]), []
+    done = MEASURES if asked.no_run else _saved_results() if asked.missing else {}
+    scratch = Path(tempfile.mkdtemp(prefix="somgate-bench-"))
+    try:
+        wanted = {name: MEASURES[name] for name in asked.measures or MEASURES if name not in done}
+        failed = run(wanted, asked, scratch, RESULTS)
+    finally:
+        if not failed:
+            shutil.rmtree(scratch)
+    if not asked.conditions:
+        if not (results := _saved_results()) and not failed:
+            sys.exit(f"{RESULTS} holds no results of this machine. Run some measures first.")
+        if len(wanted) != 1:
+            print("", *report.places(results).values(), sep="\n\n")
+        if missing := [name for name in MEASURES if name not in results]:
+            print(f"\nNot yet measured: {' '.join(missing)}")
+        if asked.write_docs:
+            report.write_docs(results, saved.this_machine(), missing, ROOT / "docs")
+    if failed:
+        sys.exit(f"Failed: {' '.join(failed)}. The logs are in {scratch}, which is yours to delete.")
 
 
 if __name__ == "__main__":

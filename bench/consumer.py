@@ -72,9 +72,9 @@ def _create(bus: Bus, workspace: str, **members: Any) -> Connection:
     return bus.changes.create_connection(workspace, name="bench", role="consumer", **members)[0]
 
 
-def many_consumers(bus: Bus, workspace: str, count: int) -> list[Consumer]:
+def many_consumers(bus: Bus, workspace: str, count: int, **members: Any) -> list[Consumer]:
     """In one change of the registry, because each takes a quarter of a second."""
-    first = _create(bus, workspace)
+    first = _create(bus, workspace, **members)
     copies = [msgspec.structs.replace(first, client_id=f"{first.client_id}{number}") for number in range(1, count)]
     writing.commit(bus.registry, "bench", lambda _: writing.Write(writing.keyed(*copies), workspace, None, "", {}))
     return [Consumer(bus, workspace, each) for each in (first, *copies)]

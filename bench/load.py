@@ -10,6 +10,8 @@ from typing import cast
 from bench import workload
 from bench.rig import WrongCountError
 
+LONE = 100  # requests in a turn of lone ones
+PAUSE = 0.015  # before each, so that the last transaction's markers are written
 Call = Callable[[bytes, int], Awaitable[bytes]]  # from a request and the status that it must get, to the body
 _STATUS_OF_FATE = {"accepted": 202, "resend": 200, "stale": 409, "invalid": 400}
 

@@ -1,13 +1,14 @@
 """What the measurements share: a bus, its input, and the check of its output.
 
-somgate runs with tokens, all stages, ids across stories, transactions and acks=all. Its rate limits are raised out of
-the way, the portal's index is off, and it writes LZ4 as the peers do, which is not its default. Only the measures of
-queues run a delivery process.
+On such a bus, somgate runs with tokens, all stages, ids across stories, transactions and acks=all. Its rate limits are
+raised out of the way, the portal's index is off, and it writes LZ4 as the peers do. Only the measures of queues run a
+delivery process.
 
 The accepted and refused topics are read back and counted after each backlog run, and after the last round of each other
 measure. A wrong count fails the measure.
 """
 
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,6 @@ from typing import Any
 from uuid import uuid4
 
 import msgspec
-import psutil
 
 from bench import workload
 from somgate.commands import topic_reader
@@ -32,7 +32,6 @@ from streams.registry.identity.tokens import Tokens
 from streams.registry.writing import Write
 from streams.wire import bus_record
 from tests.harness import Bus, until
-from tests.release import LATEST
 
 PARTITIONS = 8
 WORKSPACE = "bench"
@@ -49,12 +48,14 @@ class Rig:
     address: str
     folder: Path
     rounds: int
-    broker_pid: int | None = None
     small: bool = False  # for trying a measure out
-    against: Sequence[str] = (LATEST,)  # commits
+    against: Sequence[str] | None = None  # commits, in place of the usual other sides
     connections: Sequence[int] = (1, 4, 16, 64, 256)
     seconds: float = 3  # of a turn at one number of connections
-    warm_up: int = 10_000  # messages before those turns
+    warm_up: int = 8000  # messages before those turns
+
+    def sized(self, count: int) -> int:
+        return max(2, count // 20) if self.small else count
 
     @contextmanager
     def bus(self) -> Iterator[Bus]:
@@ -125,10 +126,10 @@ def wait_until_drained(bus: Bus, process: Process, records: int, timeout: float 
         if process.poll() is not None or time.monotonic() > deadline:
             raise WrongCountError(f"the contender stopped at {ends} of {records}; its log is in {bus.folder}")
         before = ends
-        time.sleep(0.7)
+        time.sleep(0.4)
 
 
-def check_topics(bus: Bus, *runs: range, stateless: bool = False) -> list[int]:
+def check_topics(bus: Bus, *runs: range) -> list[int]:
     """Raises WrongCountError unless the topics hold just what the workload implies. Returns the accepted times."""
     fates = workload.fates(runs[0])
     for run in runs[1:]:
@@ -140,8 +141,6 @@ def check_topics(bus: Bus, *runs: range, stateless: bool = False) -> list[int]:
         ids.add((headers["workspace"], headers["message_id"]))
     found = len(times), len(ids), sum(1 for _ in topic_reader.read(bus.settings, "refused", follow=False))
     wanted = fates["accepted"], fates["accepted"], fates["stale"] + fates["invalid"]
-    if stateless:
-        wanted = fates.total() - fates["invalid"], fates["accepted"] + fates["stale"], 0
     if found != wanted:
         raise WrongCountError(f"accepted, distinct and refused are {found}, not {wanted}")
     return sorted(times)
@@ -150,11 +149,13 @@ def check_topics(bus: Bus, *runs: range, stateless: bool = False) -> list[int]:
 def rate(times: list[int]) -> float:
     """Accepted messages a second. The last tenth is left out: a contender may idle before its final commit."""
     times = times[: len(times) * 9 // 10]
-    return (len(times) - 1) * 1000 / (times[-1] - times[0])
+    return (len(times) - 1) * 1000 / max(1, times[-1] - times[0])
 
 
-def cpu_seconds(*pids: int | None) -> float:
-    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids if pid)
+def peak_megabytes(pid: int) -> float:
+    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert peak
+    return int(peak[1]) * 1024 / 1e6
 
 
 def percentile(values: list[float], share: float) -> float:

@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 
 from bench.rig import Series
-from bench.targets import Results
 from somgate.local.kafka_distribution import KAFKA_VERSION
+
+Results = dict[str, Series]  # by measure
 
 
 def this_machine() -> str:

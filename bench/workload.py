@@ -1,10 +1,9 @@
 """The messages that every contender gets. Message `n` is a pure function of `n`.
 
-They are valid snapshots of 4.1 kB over 5,000 stories, each with a new id. The JSON is compact. A body with spaces or
-escapes costs about 6 µs more, in the search for repeated keys.
+They are valid snapshots of 35 assets and 11 kB over 5,000 stories, each with a new id. The JSON is compact.
 
 In the mixed workload, each story goes on to media, links, warnings, tellings and audits. Three messages in ten are
-snapshots, and a message has 2.5 kB on average.
+snapshots.
 """
 
 import json
@@ -22,6 +21,7 @@ STORIES = 5000
 MESSAGE_ID = "0198c5a2-41d7-7c3e-9b10-%012x"
 Fate = Literal["accepted", "resend", "stale", "invalid"]
 _ASSETS = 35  # as real stories have
+FEW_ASSETS = 7  # makes 4 kB, for what is only stored or waits, up to a million times
 _LOOK_BACK = 1002  # far enough to have its verdict, and even, so that a lane of bulks keeps its own stories
 _SPREAD = 199  # puts the stories among a million stored ones
 _MORNING = 1_773_480_600_000  # `samples.AT`
@@ -118,7 +118,7 @@ def _resent(n: int, workload: Workload) -> Item:
 def _snapshot_item(n: int, sequence: int) -> Item:
     kind, number = fate(n), n % STORIES * _SPREAD
     key, story_type = story_id(number).encode(), b"LIVE" if kind == "invalid" else b"ACTIVE"
-    body = template(_ASSETS, number) % (_scattered(n), key, story_type, 1 if kind == "stale" else sequence)
+    body = template(number=number) % (_scattered(n), key, story_type, 1 if kind == "stale" else sequence)
     return Item(key, body, kind)
 
 

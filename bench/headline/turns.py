@@ -12,10 +12,11 @@ from statistics import median
 from typing import NamedTuple, Protocol
 
 from bench import rig, workload
+from bench.load import PAUSE
 from bench.rig import WrongCountError
 
 STORIES = 1000
-PAUSE = 0.015  # before a lone publish, so that the last transaction's markers are written
+MOST = 100  # messages a pull
 _PATIENCE = 120  # seconds
 
 
@@ -98,7 +99,7 @@ class Traffic:
             consumer.cancel()
 
     async def _back_to_back(self, connections: int, goes_on: Callable[[float], bool]) -> dict[str, float]:
-        times = []
+        times: list[float] = []
 
         async def produce(publish: Publish) -> None:
             while goes_on(time.perf_counter() - began):
@@ -115,11 +116,14 @@ class Traffic:
         latency = {"p50": median(times), "p99": rig.percentile(times, 0.99)}
         return {"rate": len(times) / (ended - began), **latency, "behind": max(0, self._arrived_at - ended) * 1000}
 
+    async def _send(self, connections: int, messages: int) -> None:
+        last = self.sent + max(1, messages)
+        await self._back_to_back(connections, lambda _: self.sent < last)
+
     async def warm_up(self, messages: int) -> None:
         """Mostly in large batches, which is quick, and then in small ones."""
-        for connections, share in ((64, 0.9), (4, 0.1)):
-            last = self.sent + max(1, messages * share)
-            await self._back_to_back(connections, lambda _, last=last: self.sent < last)  # type: ignore[misc]
+        await self._send(64, messages - messages // 20)
+        await self._send(4, messages // 20)
 
     async def turn(self, connections: int, seconds: float) -> dict[str, float]:
         """Messages a second, their milliseconds, and how long after the last one the consumer had them all."""

@@ -15,16 +15,15 @@ import psutil
 
 from bench import load
 from bench.consumer import Message, Pulled
-from bench.headline.turns import Publish, Puller, Snapshot
+from bench.headline.turns import MOST, Publish, Puller, Snapshot
+from bench.peers.contenders import serving
 from bench.rig import Rig, WrongCountError
-from somgate import processes
 from somgate.client import BusClient
 from somgate.local import CONNECTION_FILE
-from tests.harness import SOMGATE, environment, until
+from tests.harness import SOMGATE, until
 
-PARTS = ("broker", "worker", "ingress", "delivery", "index")
+PARTS = ("broker", "worker", "ingress", "delivery", "index", "all")
 _SYNCING = "log.flush.interval.messages"
-_MOST = 100  # messages a pull
 _QUIET = 0.25  # of a core
 
 
@@ -64,7 +63,7 @@ class Up:
         return [self._supervisor, *self._supervisor.children(recursive=True)]
 
     def cpu_seconds(self) -> Counter[str]:
-        """By part, and for "all", which includes the supervisor. The ingress's child keeps the portal's index."""
+        """By part. "all" includes the supervisor. The ingress's child keeps the portal's index."""
         pids = self.told()["pids"]
         if pids != self._first_pids:
             raise WrongCountError(f"a process has been restarted; the logs are in {self._folder}")
@@ -78,14 +77,14 @@ class Up:
                 used["all"] += seconds
         return Counter(used)
 
-    def cores_used(self, seconds: float) -> float:
+    def _cores_used(self, seconds: float) -> float:
         before, began = self.cpu_seconds()["all"], time.perf_counter()
         time.sleep(seconds)
         return (self.cpu_seconds()["all"] - before) / (time.perf_counter() - began)
 
     def settle(self) -> None:
         """Until it has done what a turn left to do, such as indexing, so that the next turn does not pay for it."""
-        until(lambda: self.cores_used(0.3) < _QUIET, "somgate up to fall quiet", 120, pause=0)
+        until(lambda: self._cores_used(0.3) < _QUIET, "somgate up to fall quiet", 120, pause=0)
 
 
 class _Puller:
@@ -94,7 +93,7 @@ class _Puller:
         self._pulled: list[Message] = []
 
     async def pull(self) -> list[str]:
-        request = load.request(f"{self._path}/messages?wait=20&max={_MOST}", self._authorization, b"", "GET")
+        request = load.request(f"{self._path}/messages?wait=20&max={MOST}", self._authorization, b"", "GET")
         self._pulled = msgspec.json.decode(await self._call(request, 200), type=Pulled).messages
         return [message.envelope.message_id for message in self._pulled]
 
@@ -114,14 +113,8 @@ def make_syncing(unpacked: Path) -> None:
 @contextmanager
 def running(on: Rig, command: Sequence[str] = SOMGATE) -> Iterator[Up]:
     folder = on.folder / f"up-{uuid4().hex[:8]}"
-    output = folder / "up.log"
-    process = processes.spawn([*command, "up", "--data-dir", str(folder), "--port", "0"], output, environment())
-    try:
-        until(lambda: "somgate is ready" in output.read_text() or process.poll() is not None, "somgate up", 300)
-        if process.poll() is not None:
-            raise processes.StartError(processes.last_lines(output))
+    up = [*command, "up", "--data-dir", str(folder), "--port", "0"]
+    with serving(up, folder / "up.log", "somgate is ready") as process:
         if f"{_SYNCING}=1\n" not in (folder / "kafka" / "server.properties").read_text():
             raise WrongCountError("the broker of `somgate up` does not sync")
         yield Up(folder, process.pid)
-    finally:
-        processes.stop(process, grace=45)

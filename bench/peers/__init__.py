@@ -1,1 +1,1 @@
-"""The other contenders. Each takes: bootstrap servers, topic prefix, data folder."""
+"""The other contenders. Those that judge the intake take: bootstrap servers, topic prefix, data folder."""

@@ -8,7 +8,6 @@ from itertools import product
 
 import pytest
 
-from bench import index_queries
 from ingress.portal.index import database
 from ingress.portal.index.queries import refusals, stories
 from ingress.portal.index.writing.entries import entry_of
@@ -125,12 +124,6 @@ def test_an_index_is_kept_only_with_this_format_and_these_topics(db, tmp_path, c
         assert (
             len(refusals.listed(reopened, "w", RefusalQuery()).items) == len(IndexWriter(reopened).progress()) == kept
         )
-
-
-def test_the_benchmark_runs_every_kind_of_query_and_cleans_up(tmp_path):
-    kinds = {name.partition(",")[0] for name in index_queries.measure(tmp_path, 300)}
-    assert kinds >= {"refusals", "chart", "stories", "timeline", "on air", "admin actions"}
-    assert not list(tmp_path.rglob("*.sqlite*"))
 
 
 @pytest.mark.parametrize(

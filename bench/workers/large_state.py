@@ -1,6 +1,7 @@
 """Rate and memory with much already stored. The state is written to each contender's changelog in its own format.
 
-Each contender restores it from there. Memory is the process's peak resident size while it drains 25,000 messages.
+Each contender restores it from there. Memory is the process's peak resident size while it drains 15,000 messages.
+The stored stories have few assets. Kafka Streams has one round, because only its memory is compared.
 """
 
 from collections import defaultdict
@@ -12,8 +13,8 @@ from uuid import UUID
 
 from confluent_kafka.admin import NewTopic
 
-from bench import contenders, rig, workload
-from bench.inflating import peak_megabytes
+from bench import rig, workload
+from bench.peers import contenders
 from bench.rig import PARTITIONS, WORKSPACE, Rig, Series
 from streams import kafka
 from streams.bus.clock import now_ms
@@ -25,8 +26,8 @@ from streams.wire.changelog import timed
 from tests.harness import Bus
 
 MOST = 1_000_000
-WARM_UP = 5000
-PER_ROUND = 25_000
+WARM_UP = workload.STORIES
+PER_ROUND = 15_000
 _NAME = "large"
 _DIGEST = bytes(16)
 
@@ -43,7 +44,7 @@ def _stored(count: int) -> Iterator[tuple[int, bytes, bytes, bytes]]:
 
 
 def _story() -> bytes:
-    message = workload.snapshot()
+    message = workload.snapshot(workload.FEW_ASSETS)
     return judge_tables.encode(
         story_in(message["payload"] | {"sequence_number": 0}, message["correlation_id"], "demo-ncs")
     )
@@ -78,6 +79,7 @@ def _seed_kafka_streams(bus: Bus, count: int) -> None:
 
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
+    warm_up, size = on.sized(WARM_UP), on.sized(PER_ROUND)
     cases: dict[str, tuple[Any, contenders.Start, int]] = {
         "100,000": (_seed_somgate, contenders.somgate, MOST // 10),
         "1,000,000": (_seed_somgate, contenders.somgate, MOST),
@@ -92,15 +94,17 @@ def measure(on: Rig) -> Series:
             rig.fill_intake(bus, numbers)
             with contenders.running(cases[name][1], bus, _NAME) as process:
                 rig.wait_until_drained(bus, process, workload.fates(numbers)["accepted"])
-                megabytes = peak_megabytes(process.pid)
+                megabytes = rig.peak_megabytes(process.pid)
             return rig.check_topics(bus, numbers), megabytes
 
         for name, (seed, _, count) in cases.items():
-            seed(buses[name], count)
-            series[f"{name} MB restoring"].append(drain(name, range(WARM_UP))[1])
+            seed(buses[name], on.sized(count))
+            series[f"{name} MB restoring"].append(drain(name, range(warm_up))[1])
         for round_, name in rig.in_turn(list(cases), on.rounds):
-            first = WARM_UP + round_ * PER_ROUND
-            times, megabytes = drain(name, range(first, first + PER_ROUND))
-            series[f"{name} rate"].append(rig.rate(times[WARM_UP:]))
+            if name == "Kafka Streams" and round_:
+                continue
+            times, megabytes = drain(name, range(warm_up + round_ * size, warm_up + (round_ + 1) * size))
+            series[f"{name} rate"].append(rig.rate(times[size // 10 :]))
             series[f"{name} MB"].append(megabytes)
+    series["Kafka Streams MB"] *= on.rounds
     return series

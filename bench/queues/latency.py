@@ -1,22 +1,20 @@
-"""From the start of a publish until a waiting poll has the message: usually, and beside a stuck story.
+"""From the start of a publish until a waiting poll has the message, beside a stuck story.
 
-- `poll`: the next message is sent 15 ms after the ack.
-- `stuck`: two clients nack a story's first messages, with a delay of a second, whenever they come. 100,000 wait behind
-  the first. Each round times 200 messages of other stories, against a queue with no stuck story.
+In `stuck`, two clients nack a story's first messages, with a delay of a second, whenever they come. 100,000 wait behind
+the first. Each round times 200 messages of other stories, against a queue with no stuck story.
 """
 
 import asyncio
 import time
 from collections import defaultdict
-from statistics import median
 
 import uvloop
 
 from bench import load, rig, workload
 from bench.consumer import Consumer, connected
-from bench.latency import LONE, PAUSE
-from bench.queue_rates import LONGEST_WAIT, fill_accepted, wait_for_backlog
-from bench.rig import WORKSPACE, Rig, Series, WrongCountError
+from bench.load import LONE, PAUSE
+from bench.queues.rates import LONGEST_WAIT, fill_accepted, wait_for_backlog
+from bench.rig import Rig, Series, WrongCountError
 from tests.harness import Bus
 
 STUCK_STORY = "stuck"
@@ -59,42 +57,21 @@ async def deliveries(
     return times
 
 
-def measure_poll(on: Rig) -> Series:
-    """The lone publish has a bus of its own, where no delivery role takes CPU from it."""
-    series: Series = defaultdict(list)
-    with on.bus() as bus, on.bus() as plain:
-        ours, theirs = rig.authorization(bus.start(deliveries=1)), rig.authorization(plain.start())
-        consumer = Consumer(bus)
-        uvloop.run(wait_for_backlog(consumer, 0))
-        for round_, name in rig.in_turn(["poll", "publish"], on.rounds + 1):
-            numbers = range(round_ * LONE, (round_ + 1) * LONE)
-            if name == "poll":
-                times = uvloop.run(deliveries(bus, WORKSPACE, ours, consumer, numbers))
-            else:
-                requests = load.singles(WORKSPACE, theirs, numbers)
-                times = uvloop.run(load.one_by_one(plain.ingresses[0].port, requests, PAUSE))
-            if round_:  # the first round warms up
-                series[name].append(median(times))
-        rig.check_topics(plain, range((on.rounds + 1) * LONE))
-    return series
-
-
 def measure_stuck(on: Rig) -> Series:
     """Two workspaces of one bus. Two clients share each queue, so that one polls while the other nacks."""
     series: Series = defaultdict(list)
     with on.bus() as bus:
         bus.start(deliveries=1)
+        size, stuck = on.sized(2 * LONE), 1 + on.sized(BEHIND_STUCK)
         names = [bus.changes.create_workspace(name).name for name in ("stuck", "usual")]
         tokens = {name: rig.authorization(bus, name) for name in names}
         consumers = {name: Consumer(bus, name, max_receives=None) for name in names}
-        fill_accepted(bus, "stuck", [STUCK_STORY], 1 + BEHIND_STUCK)
-        uvloop.run(wait_for_backlog(consumers["stuck"], 1 + BEHIND_STUCK))
+        fill_accepted(bus, "stuck", [STUCK_STORY], stuck)
+        uvloop.run(wait_for_backlog(consumers["stuck"], stuck))
         for round_, name in rig.in_turn(names, on.rounds + 1):
-            numbers = range(round_ * LONE, (round_ + 1) * LONE) if round_ else range(LONE // 4)
+            numbers = range(round_ * size, (round_ + 1) * size) if round_ else range(size // 4)
             times = uvloop.run(deliveries(bus, name, tokens[name], consumers[name], numbers, clients=2))
             if round_:
                 series[name].append(rig.percentile(times, 0.99))
-            elif name == "stuck":
-                series["first behind"].append(times[0])
-        uvloop.run(wait_for_backlog(consumers["stuck"], 1 + BEHIND_STUCK, timeout=30))
+        uvloop.run(wait_for_backlog(consumers["stuck"], stuck, timeout=30))
     return series

@@ -1,4 +1,4 @@
-"""500 live streams on one ingress: its memory, how soon a kill reaches them all, and what they cost publishers.
+"""500 live streams on one ingress: its memory, and how soon a kill reaches them all.
 
 The workspace has 2,000 links, and 500 of them are on air. In each round, all streams connect at once to a new ingress,
 and each takes every link. Memory is that ingress's peak resident size, less its size before. Then 30 stories are
@@ -9,17 +9,14 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count, takewhile
 from statistics import median
 from typing import Any, cast
 
 import uvloop
 
-from bench import http_rate, load, rig
-from bench.inflating import peak_megabytes
-from bench.latency import LONE, PAUSE
+from bench import load, rig
 from bench.rig import WORKSPACE, Rig, Series, WrongCountError
-from tests.harness import Bus, Role, until
+from tests.harness import Role
 from tests.ingress.large_exchanges import resident_mb
 from tests.messages import encode
 from tests.story_messages import Desk
@@ -74,21 +71,17 @@ async def _seed(port: int, producer: str, desks: list[Desk]) -> None:
     stages = (
         [each.snapshot() for each in desks],
         [each.event("link.committed", compliance_gate_status="CLEARED") for each in desks],
-        [each.event("telling.started") for each in desks[-ON_AIR:]],
+        [each.event("telling.started") for each in desks[-len(desks) * ON_AIR // LINKS :]],
     )
     for messages in stages:
         if (statuses := (await load.run([port], [_publishes(producer, messages)] * 64))[1]).keys() != {202}:
             raise WrongCountError(f"the statuses were {dict(statuses)}")
 
 
-async def _round(ingress: Role, producer: str, auditor: str, doomed: list[Desk]) -> dict[str, float]:
-    port, lone = ingress.port, _publishes(producer, (Desk().snapshot() for _ in count()))
-    quiet = await load.one_by_one(port, [next(lone) for _ in range(LONE)], PAUSE, only=202)
-    before, began = resident_mb(ingress), time.perf_counter()
-    streams = await asyncio.gather(*(_open(port, auditor) for _ in range(STREAMS)))
-    caught_up = asyncio.create_task(_last_of(streams))
-    meanwhile = await load.one_by_one(port, takewhile(lambda _: not caught_up.done(), lone), PAUSE, only=202)
-    figures = {"quiet": max(quiet), "connecting": max(meanwhile), "caught up": await caught_up - began}
+async def _round(ingress: Role, producer: str, auditor: str, doomed: list[Desk], count: int) -> dict[str, float]:
+    port, before = ingress.port, resident_mb(ingress)
+    streams = await asyncio.gather(*(_open(port, auditor) for _ in range(count)))
+    await _last_of(streams)
 
     publisher, delays = await load.connect(port), []
     for desk in doomed:
@@ -98,37 +91,21 @@ async def _round(ingress: Role, producer: str, auditor: str, doomed: list[Desk])
         await publisher.send(_publishes(producer, [desk.snapshot("KILLED")]))
         answered_at = time.perf_counter()
         delays.append((await _last_of(streams) - answered_at) * 1000)
-    figures |= {"MB": peak_megabytes(ingress.process.pid) - before, "p50": median(delays), "slowest": max(delays)}
+    figures = {"MB": rig.peak_megabytes(ingress.process.pid) - before, "p50": median(delays), "slowest": max(delays)}
     for each in (publisher, *streams):
         each.transport.close()
     return figures
 
 
-async def _rate(bus: Bus, producer: str, numbers: range, auditor: str | None) -> float:
-    """Single publishes, with one stream open on their workspace or with none."""
-    streams = [await _open(bus.ingresses[0].port, auditor)] if auditor else []
-    if streams:
-        await _last_of(streams)
-    try:
-        return await http_rate.send_singles(bus, producer, numbers)
-    finally:
-        for stream in streams:
-            stream.transport.close()
-
-
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
     with on.bus() as bus:
-        ingress, desks = bus.start().ingresses[0], [Desk() for _ in range(LINKS)]
+        ingress, desks = bus.start().ingresses[0], [Desk() for _ in range(on.sized(LINKS))]
         producer, auditor = rig.authorization(bus), rig.authorization(bus, role="auditor")
         uvloop.run(_seed(ingress.port, producer, desks))
         for _ in range(on.rounds):
-            doomed = [desks.pop(0) for _ in range(KILLS)]
-            for name, value in uvloop.run(_round(ingress.stop().start().wait(), producer, auditor, doomed)).items():
+            doomed = [desks.pop(0) for _ in range(on.sized(KILLS))]
+            ingress.stop().start().wait()
+            for name, value in uvloop.run(_round(ingress, producer, auditor, doomed, on.sized(STREAMS))).items():
                 series[name].append(value)
-        http_rate.singles(bus, producer, range(http_rate.WARM_UP))
-        for number, (_, name) in enumerate(rig.in_turn(["no stream", "a stream"], on.rounds)):
-            until(lambda: not ingress.metric("somgate_ingress_stream_links"), "the last stream's links to go")
-            numbers = http_rate.numbers_of(number, http_rate.PER_ROUND)
-            series[name].append(uvloop.run(_rate(bus, producer, numbers, auditor if name == "a stream" else None)))
     return series

@@ -4,21 +4,12 @@ A direct producer has written zstd records of zeros, far over the size limit. Me
 while it refuses them.
 """
 
-import re
-from pathlib import Path
-
 from bench import rig
 from bench.rig import Rig, Series, WrongCountError
 from streams.engine.fetch.record_batches import MAX_INFLATED_BYTES
 from tests.harness import until
 
 CASES = {"24 records of 50 MB": (24, 50_000_000), "8 at the limit": (8, MAX_INFLATED_BYTES - 1000)}
-
-
-def peak_megabytes(pid: int) -> float:
-    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    assert peak
-    return int(peak[1]) * 1024 / 1e6
 
 
 def measure(on: Rig) -> Series:
@@ -35,4 +26,4 @@ def _peak_while_refusing(on: Rig, count: int, size: int) -> float:
         until(lambda: worker.metric("somgate_worker_verdicts_total") >= count, "the verdicts")
         if len(bus.values_of("refused", status=413)) != count:
             raise WrongCountError("not every record was refused for its size")
-        return peak_megabytes(worker.process.pid)
+        return rig.peak_megabytes(worker.process.pid)

@@ -24,15 +24,14 @@ import uvloop
 
 from bench import load, rig, workload
 from bench.consumer import Consumer, many_consumers
-from bench.inflating import peak_megabytes
-from bench.queue_latency import deliveries
-from bench.queue_rates import fill_accepted, wait_for_backlog
+from bench.queues.latency import deliveries
+from bench.queues.rates import fill_accepted, wait_for_backlog
 from bench.rig import WORKSPACE, Rig, Series, WrongCountError
 from tests.harness import Bus
 
 CONSUMERS = 1000
 BACKLOG = 20_000
-TIMED = 70  # messages in a turn
+TIMED = 50  # messages in a turn
 _REFILL = 2000
 _NOISY = "noisy"
 _CALM_SECONDS = 1
@@ -97,7 +96,7 @@ def _as_admin(bus: Bus, method: str, path: str) -> bytes:
 
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
-    many, backlog, timed = (CONSUMERS // 5, BACKLOG // 4, TIMED // 2) if on.small else (CONSUMERS, BACKLOG, TIMED)
+    many, backlog, timed = map(on.sized, (CONSUMERS, BACKLOG, TIMED))
     with on.bus() as bus:
         bus.changes.create_workspace(_NOISY)
         consumers = many_consumers(bus, _NOISY, many)
@@ -115,7 +114,6 @@ def measure(on: Rig) -> Series:
                 times = turn()
             series[case].append(median(times))
             series[f"{case} quiet"].append(median(quiet))
-            series["longest"].append(max(times))
 
         turn()  # it warms up
         for _ in range(on.rounds):
@@ -129,7 +127,4 @@ def measure(on: Rig) -> Series:
                 time.sleep(_CALM_SECONDS)
             compare("reset", [_as_admin(bus, "POST", "reset")], turn())
             uvloop.run(wait_for_backlog(consumers[-1], 0))
-        series["longest"] = [max(series["longest"])]
-        for name, role in ("MB", bus.deliveries[0]), ("ingress MB", bus.ingresses[0]):
-            series[name] = [peak_megabytes(role.process.pid)]
     return series

@@ -1,4 +1,4 @@
-"""`GET links` with a million links stored, beside a lone publish in the same run.
+"""`GET links` with a million links stored.
 
 200,000 stories have five links each, to 50 destinations, and every tenth link has an open telling. The rows are written
 to the changelog, and the worker restores them. A story's answer has its five links, and a destination's is a full page
@@ -16,8 +16,7 @@ from uuid import UUID
 import uvloop
 
 from bench import load, rig, workload
-from bench.inflating import peak_megabytes
-from bench.latency import LONE, PAUSE
+from bench.load import LONE, PAUSE
 from bench.rig import PARTITIONS, WORKSPACE, Rig, Series, WrongCountError
 from streams import kafka
 from streams.bus.clock import iso, now_ms
@@ -33,7 +32,6 @@ STORIES = 200_000
 PER_STORY = 5
 DESTINATIONS = 50
 PAGE = 100
-_FIRST = 1_000_000  # past the stories that the publishes are for
 _ON_AIR = 10  # one link in so many
 
 
@@ -59,10 +57,10 @@ def _rows(number: int, story: bytes, chance: Random, now: int) -> Iterator[tuple
         yield judge_tables.LINK + named.link_key, stamp + judge_tables.encode_row(link)
 
 
-def _seed(bus: Bus) -> None:
-    producer, chance, now, message = rig.filler(bus), Random(0), now_ms(), workload.snapshot()
+def _seed(bus: Bus, stories: int) -> None:
+    producer, chance, now, message = rig.filler(bus), Random(0), now_ms(), workload.snapshot(workload.FEW_ASSETS)
     story = judge_tables.encode(story_in(message["payload"], message["correlation_id"], "demo-ncs"))
-    for number in range(_FIRST, _FIRST + STORIES):
+    for number in range(stories):
         partition = kafka.partition_of(workload.story_id(number).encode(), PARTITIONS)
         for key, value in _rows(number, story, chance, now):
             producer.produce(bus.topics.changelog, value, key, partition)
@@ -78,30 +76,27 @@ def _check(bus: Bus, path: str, authorization: str, wanted: int) -> None:
 
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
+    stories = on.sized(STORIES)
     chance, route = Random(1), f"/v1/tenants/{WORKSPACE}/links"
 
     def of_story() -> str:
-        return f"{route}?story_id={workload.story_id(_FIRST + chance.randrange(STORIES))}"
+        return f"{route}?story_id={workload.story_id(chance.randrange(stories))}"
 
     def of_destination() -> str:
-        return f"{route}?destination_id=channel-{chance.randrange(DESTINATIONS)}&cursor={chance.randrange(0xF000):04x}"
+        return f"{route}?destination_id=channel-{chance.randrange(DESTINATIONS)}&cursor={chance.randrange(0xC000):04x}"
 
     with on.bus() as bus:
-        _seed(bus)
+        _seed(bus, stories)
         until((worker := bus.add_worker().start()).ready, "the worker to restore the links", 900, 0.5)
         port = bus.add_ingress().start().wait().port
-        producer, auditor = rig.authorization(bus), rig.authorization(bus, role="auditor")
+        auditor = rig.authorization(bus, role="auditor")
         queries = {"story": (of_story, PER_STORY), "destination": (of_destination, PAGE)}
-        for round_, name in rig.in_turn([*queries, "publish"], on.rounds + 1):
-            if name in queries:
-                path, count = queries[name]
-                _check(bus, path(), auditor, count)
-                requests = [load.request(path(), auditor, b"", "GET") for _ in range(LONE)]
-            else:
-                requests = load.singles(WORKSPACE, producer, range(round_ * LONE, (round_ + 1) * LONE))
-            times = uvloop.run(load.one_by_one(port, requests, PAUSE, only=200 if name in queries else None))
+        for round_, name in rig.in_turn(list(queries), on.rounds + 1):
+            path, count = queries[name]
+            _check(bus, path(), auditor, count)
+            requests = [load.request(path(), auditor, b"", "GET") for _ in range(on.sized(LONE))]
+            times = uvloop.run(load.one_by_one(port, requests, PAUSE, only=200))
             if round_:  # the first round warms up
                 series[name].append(median(times))
-        series["MB"].append(peak_megabytes(worker.process.pid))
-        rig.check_topics(bus, range((on.rounds + 1) * LONE))
+        series["MB"].append(rig.peak_megabytes(worker.process.pid))
     return series

@@ -9,7 +9,6 @@ after each failure of a message.
 - The delivery process of a `somgate up`, with its own broker, gets `kill -9` just before the kill is published.
 """
 
-import json
 import os
 import signal
 import threading
@@ -19,21 +18,20 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 import requests
 
 from bench import workload
-from bench.queue_rates import LONGEST_WAIT, fill_accepted
+from bench.headline import up
+from bench.queues.rates import LONGEST_WAIT, fill_accepted
 from bench.rig import Rig, Series, WrongCountError
-from somgate import processes
 from somgate.client import BusClient
 from somgate.client.errors import ClientError
 from somgate.client.session import log
 from streams.gateway.explaining import samples
-from tests.harness import SOMGATE, Bus, environment, until
+from tests.harness import Bus, until
 
 BACKLOG = 100_000
 SLOW_SECONDS = 0.03
@@ -170,42 +168,31 @@ def _behind_backlog(desk: _Desk, consume: Consume) -> float:
     return playout.kill(2)
 
 
-def _after_crash(desk: _Desk, consume: Consume, told: Path) -> float:
+def _after_crash(desk: _Desk, consume: Consume, bus: up.Up) -> float:
     playout = _Playout(desk, consume)
     playout.start()
     desk.publish(playout.story_id, 1)
     until(lambda: playout.handled, "the snapshot")
     time.sleep(_SETTLED_SECONDS)
-    os.kill(json.loads(told.read_bytes())["pids"]["delivery"][0], signal.SIGKILL)
+    os.kill(bus.told()["pids"]["delivery"][0], signal.SIGKILL)
     return playout.kill(2)
 
 
-@contextmanager
-def _up(folder: Path) -> Iterator[tuple[_Desk, Path]]:
-    """With its `connection.json`."""
-    output, path = folder / "up.log", folder / "connection.json"
-    process = processes.spawn([*SOMGATE, "up", "--data-dir", str(folder), "--port", "0"], output, environment())
-    try:
-        until(lambda: "somgate is ready" in output.read_text() or process.poll() is not None, "somgate up", 150)
-        told = json.loads(path.read_bytes())
-        credentials = ((told[f"{each}_id"], told[f"{each}_secret"]) for each in ("client", "consumer"))
-        yield _Desk(told["url"], told["workspace"], *credentials), path
-    finally:
-        processes.stop(process, grace=45)
-
-
-def measure_crash(on: Rig) -> Series:
+def _measure_crash(on: Rig) -> Series:
     series: Series = defaultdict(list)
-    with _up(on.folder / f"up-{uuid4().hex[:8]}") as (desk, told):
+    with up.running(on) as bus:
+        told = bus.told()
+        credentials = ((told[f"{each}_id"], told[f"{each}_secret"]) for each in ("client", "consumer"))
+        desk = _Desk(told["url"], told["workspace"], *credentials)
         for _ in range(on.rounds):
             for client, consume in CLIENTS.items():
-                series[f"crash, {client}"].append(_after_crash(desk, consume, told))
+                series[f"crash, {client}"].append(_after_crash(desk, consume, bus))
     return series
 
 
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
-    backlog = BACKLOG // 50 if on.small else BACKLOG
+    backlog = on.sized(BACKLOG)
     mostly_waiting: dict[str, Callable[[_Desk, Consume], float]] = {
         "one failing": lambda desk, consume: _behind_failing(desk, consume, 1),
         "two failing": lambda desk, consume: _behind_failing(desk, consume, 2),
@@ -225,7 +212,7 @@ def measure(on: Rig) -> Series:
         for _ in range(on.rounds):
             for client, consume in CLIENTS.items():
                 series[f"backlog, {client}"].append(_behind_backlog(desk, consume))
-    return series | measure_crash(on)
+    return series | _measure_crash(on)
 
 
 def _has_waiting(desk: _Desk, count: int) -> bool:

@@ -1,8 +1,8 @@
 """Queues in bulk: draining a backlog, publishing beside idle consumers, and the memory of a long backlog.
 
-- `queue`: four clients pull 15,000 messages with max=500, and ack each answer. Each message must come exactly once.
-- `idle`: the HTTP load runs while 50 consumers, which want only tellings, poll with wait=20. It is set against a bus
-  with a delivery process and no consumer.
+- `queue`: four clients pull 8,000 messages with max=500, and ack each answer. Each message must come exactly once.
+- `idle-consumers`: the HTTP load runs while 50 consumers, which want only tellings, poll with wait=20. It is set
+  against a bus with a delivery process and no consumer.
 - `behind`: the delivery process's peak resident size, while it copies and counts 1,000,000 snapshots that its consumer
   has not pulled, and then serves 20,000 of them.
 """
@@ -11,12 +11,12 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
+from itertools import pairwise
 
 import uvloop
 
 from bench import http_rate, rig, workload
-from bench.consumer import Consumer, UnavailableError, connected
-from bench.inflating import peak_megabytes
+from bench.consumer import Consumer, UnavailableError, connected, many_consumers
 from bench.rig import Rig, Series, WrongCountError
 from streams.bus.clock import iso, now_ms
 from tests.harness import Bus
@@ -25,7 +25,8 @@ CLIENTS = 4
 MOST = 500
 IDLE = 50
 LONGEST_WAIT = 20
-PER_IDLE_ROUND = 10_000
+PER_ROUND = 8000
+PER_IDLE_ROUND = 4000
 BEHIND = 1_000_000
 PULLED_WHILE_BEHIND = 20_000
 
@@ -36,7 +37,7 @@ async def wait_for_backlog(consumer: Consumer, count: int, timeout: float = 900)
         while waiting != count:
             if time.monotonic() > deadline or (waiting or 0) > count:
                 raise WrongCountError(f"the queue counts {waiting} waiting, not {count}")
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.2)
             with suppress(UnavailableError):  # it answers once it has caught up
                 waiting = (await consumer.status())["waiting"]
 
@@ -64,6 +65,12 @@ async def drain(consumer: Consumer, count: int, most: int = MOST, clients: int =
     return len(seen) / (ended - began)
 
 
+def _numbers(on: Rig, per_round: int) -> list[range]:
+    """The warm-up's messages, and each round's. The first snapshot of every story costs more, and is in the former."""
+    ends = [0, *(on.sized(workload.STORIES + round_ * per_round) for round_ in range(on.rounds + 1))]
+    return [range(*each) for each in pairwise(ends)]
+
+
 def measure_drain(on: Rig) -> Series:
     """The bulk route has a bus of its own, where no delivery role takes CPU from it."""
     series: Series = defaultdict(list)
@@ -71,21 +78,21 @@ def measure_drain(on: Rig) -> Series:
         tokens = {bus: rig.authorization(bus.start(deliveries=1)), plain: rig.authorization(plain.start())}
         consumer = Consumer(bus)
 
-        def turn(name: str, numbers: range) -> dict[str, float]:
+        def turn(name: str, numbers: range) -> float:
             if name == "bulk":
-                return {"bulk": http_rate.bulks(plain, tokens[plain], numbers)}
-            filled, count = http_rate.bulks(bus, tokens[bus], numbers), workload.fates(numbers)["accepted"]
-            uvloop.run(wait_for_backlog(consumer, count))
-            return {"bulk beside delivery": filled, "queue": uvloop.run(drain(consumer, count))}
+                return http_rate.bulks(plain, tokens[plain], numbers)
+            http_rate.bulks(bus, tokens[bus], numbers)
+            uvloop.run(wait_for_backlog(consumer, count := workload.fates(numbers)["accepted"]))
+            return uvloop.run(drain(consumer, count))
 
+        warm_up, *rounds = _numbers(on, PER_ROUND)
         for name in ("queue", "bulk"):
-            turn(name, range(http_rate.WARM_UP))
+            turn(name, warm_up)
         for round_, name in rig.in_turn(["queue", "bulk"], on.rounds):
-            for label, rate in turn(name, http_rate.numbers_of(round_, http_rate.PER_ROUND)).items():
-                series[label].append(rate)
+            series[name].append(turn(name, rounds[round_]))
         uvloop.run(wait_for_backlog(consumer, 0, timeout=10))
         for each in (bus, plain):
-            rig.check_topics(each, range(http_rate.WARM_UP + on.rounds * http_rate.PER_ROUND))
+            rig.check_topics(each, range(rounds[-1].stop))
     return series
 
 
@@ -94,15 +101,16 @@ def measure_idle(on: Rig) -> Series:
     series: Series = defaultdict(list)
     with on.bus() as polled, on.bus() as alone:
         buses = {"polling": polled.start(deliveries=1), "none": alone.start(deliveries=1)}
-        consumers = {"polling": [Consumer(polled, message_types=["telling.*"]) for _ in range(IDLE)], "none": []}
+        consumers = {"polling": many_consumers(polled, rig.WORKSPACE, IDLE, message_types=["telling.*"]), "none": []}
         tokens = {name: rig.authorization(bus) for name, bus in buses.items()}
+        warm_up, *rounds = _numbers(on, PER_IDLE_ROUND)
         for name, bus in buses.items():
-            uvloop.run(_publish_beside(consumers[name], bus, tokens[name], range(http_rate.WARM_UP)))
+            uvloop.run(_publish_beside(consumers[name], bus, tokens[name], warm_up))
         for round_, name in rig.in_turn(list(buses), on.rounds):
-            numbers = http_rate.numbers_of(round_, PER_IDLE_ROUND)
+            numbers = rounds[round_]
             series[name].append(uvloop.run(_publish_beside(consumers[name], buses[name], tokens[name], numbers)))
         for bus in buses.values():
-            rig.check_topics(bus, range(http_rate.WARM_UP + on.rounds * PER_IDLE_ROUND))
+            rig.check_topics(bus, range(rounds[-1].stop))
     return series
 
 
@@ -127,17 +135,17 @@ def measure_behind(on: Rig) -> Series:
     with on.bus() as bus:
         consumer, (role,) = Consumer(bus.start(deliveries=1)), bus.deliveries
         uvloop.run(wait_for_backlog(consumer, 0))
-        idle = peak_megabytes(role.process.pid)
-        fill_accepted(bus, rig.WORKSPACE, [workload.story_id(n) for n in range(workload.STORIES)], BEHIND)
-        uvloop.run(wait_for_backlog(consumer, BEHIND))
-        uvloop.run(drain(consumer, PULLED_WHILE_BEHIND))
-        return {"MB": [peak_megabytes(role.process.pid)], "MB when empty": [idle]}
+        behind = on.sized(BEHIND)
+        fill_accepted(bus, rig.WORKSPACE, [workload.story_id(n) for n in range(workload.STORIES)], behind)
+        uvloop.run(wait_for_backlog(consumer, behind))
+        uvloop.run(drain(consumer, on.sized(PULLED_WHILE_BEHIND)))
+        return {"MB": [rig.peak_megabytes(role.process.pid)]}
 
 
 def fill_accepted(bus: Bus, workspace: str, story_ids: list[str], count: int) -> None:
     """Snapshots of these stories in turn, with the key and the headers that a worker gives them."""
     producer = rig.filler(bus)
-    template, correlation_id = workload.template(), workload.snapshot()["correlation_id"]
+    template, correlation_id = workload.template(workload.FEW_ASSETS), workload.snapshot()["correlation_id"]
     shared = {"workspace": workspace, "producer": "bench", "message_type": "story.context"}
     shared |= {"correlation_id": correlation_id, "received_at": iso(now_ms())}
     for number in range(count):

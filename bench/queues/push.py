@@ -1,4 +1,4 @@
-"""`push`: draining a backlog of 5,000 messages by webhook, against pulling it by tens and acking each answer.
+"""`push`: draining a backlog of 2,500 messages by webhook, against pulling it by tens and acking each answer.
 
 The endpoint is an aiohttp server in this process, on loopback, which answers 204 at once. Pushing is timed from its
 first request until the queue has taken the last ack. Each message must come exactly once.
@@ -12,36 +12,37 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-from bench import http_rate, queue_rates, rig, workload
+from bench import http_rate, rig, workload
 from bench.consumer import Consumer, Message, connected
+from bench.queues import rates
 from bench.rig import WORKSPACE, Rig, Series, WrongCountError
 from somgate import processes
 from tests.harness import Bus
 
-PER_ROUND = 5000
-PULLERS = {"pull": 1, "four pull": 4}  # clients
+PER_ROUND = 2500
 _PATIENCE = 300
 
 
 def measure(on: Rig) -> Series:
     series: Series = defaultdict(list)
+    size = on.sized(PER_ROUND)
     with on.bus() as bus:
         bus.values["push_allow"] = "127.0.0.1/32"
         authorization = rig.authorization(bus.start(deliveries=1))
-        turns = [(None, name) for name in ("push", "pull")] + list(rig.in_turn(["push", *PULLERS], on.rounds))
+        turns = [(None, name) for name in ("push", "pull")] + list(rig.in_turn(["push", "pull"], on.rounds))
         for number, (round_, name) in enumerate(turns):
             connection, _ = bus.changes.create_connection(WORKSPACE, name="bench", role="consumer")
-            consumer, numbers = Consumer(bus, made=connection), range(number * PER_ROUND, (number + 1) * PER_ROUND)
+            consumer, numbers = Consumer(bus, made=connection), range(number * size, (number + 1) * size)
             http_rate.bulks(bus, authorization, numbers)
-            uvloop.run(queue_rates.wait_for_backlog(consumer, count := workload.fates(numbers)["accepted"]))
+            uvloop.run(rates.wait_for_backlog(consumer, count := workload.fates(numbers)["accepted"]))
             if name == "push":
                 rate = uvloop.run(_push(bus, consumer, connection.client_id, count))
             else:
-                rate = uvloop.run(queue_rates.drain(consumer, count, most=10, clients=PULLERS[name]))
+                rate = uvloop.run(rates.drain(consumer, count, most=10, clients=1))
             bus.changes.delete(connection.client_id)
             if round_ is not None:
                 series[name].append(rate)
-        rig.check_topics(bus, range(len(turns) * PER_ROUND))
+        rig.check_topics(bus, range(len(turns) * size))
     return series
 
 

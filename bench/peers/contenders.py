@@ -1,4 +1,4 @@
-"""Installs and starts the programs that judge the intake topic.
+"""Installs and starts the programs that judge the intake topic, and runs other servers.
 
 Quix Streams commits once a second. Kafka Streams has one thread, a 256 MB heap and a bounded cache. The bare loop
 commits 2,000 records a transaction, and has no expiry or quota.
@@ -17,11 +17,12 @@ import jgo
 
 from schemas import load_pack
 from somgate import processes
-from somgate.processes import Process
-from tests.harness import SOMGATE, Bus, environment
+from somgate.local.download_cache import cache_folder
+from somgate.processes import Process, StartError
+from tests.harness import SOMGATE, Bus, environment, until
 
-ROOT = Path(__file__).resolve().parents[1]
-BUILT = ROOT / ".venv-bench"
+ROOT = Path(__file__).resolve().parents[2]
+BUILT = cache_folder() / "bench"
 _PEERS = ROOT / "bench" / "peers"
 _JARS = "org.apache.kafka:kafka-streams:4.4.0+com.networknt:json-schema-validator:3.0.9+org.slf4j:slf4j-simple:2.0.17"
 
@@ -87,3 +88,16 @@ def running(start: Start, bus: Bus, name: str) -> Iterator[Process]:
         yield process
     finally:
         processes.stop(process, grace=25)
+
+
+@contextmanager
+def serving(command: Sequence[str], log: Path, ready: str) -> Iterator[Process]:
+    """From when its log says `ready`."""
+    process = processes.spawn(command, log, environment())
+    try:
+        until(lambda: ready in log.read_text() or process.poll() is not None, repr(ready), 300)
+        if process.poll() is not None:
+            raise StartError(f"It has stopped. The end of {log}:\n{processes.last_lines(log)}")
+        yield process
+    finally:
+        processes.stop(process, grace=45)

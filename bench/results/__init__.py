@@ -1,0 +1,1 @@
+"""The targets, and what is made of the measured figures."""

@@ -1,0 +1,1 @@
+"""The measures of workers and ingresses, on a bus with no delivery role."""
