@@ -11,6 +11,7 @@ from ingress.portal.originals import Originals
 from ingress.portal.routes import connections, evidence, export, playground, records, rules, trace, upkeep, wall
 from ingress.portal.routes.vendor_schemas import route as vendor_schemas
 from ingress.portal.routes.webhooks import route as webhooks
+from ingress.portal.sign_in import route as sign_in
 from ingress.portal.spec import serving
 from ingress.portal.threads import Threads
 from ingress.settings import IngressSettings
@@ -27,6 +28,7 @@ def mount(app: web.Application, settings: IngressSettings) -> None:
     app[wall.KILL_LISTS] = Rounds(wall.ROUND_SECONDS)
     app[export.CHECKS] = Threads(1, "exports")
     app[evidence.EXPORTS] = Budget(evidence.MOST_EXPORTS, "evidence exports at a time")
+    sign_in.set_up(app, settings)
     for module in (
         playground,
         records,
@@ -38,6 +40,7 @@ def mount(app: web.Application, settings: IngressSettings) -> None:
         vendor_schemas,
         evidence,
         upkeep,
+        sign_in,
         rules,
         pages,
         serving,

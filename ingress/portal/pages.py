@@ -8,6 +8,7 @@ from string import Template
 
 from aiohttp import web
 
+from ingress.context import CONTEXT
 from ingress.responses import root_of
 
 _STATIC = Path(__file__).parent / "static"
@@ -38,7 +39,9 @@ def _files() -> dict[str, bytes]:
 def page(request: web.Request, title: str, main: str, script: str, status: int = 200) -> web.Response:
     """`main` is HTML, with relative links. `script` names the module that brings it to life."""
     frame = Template(_files()["frame.html"].decode())
-    text = frame.substitute(root=root_of(request), title=escape(title), main=main, script=script)
+    settings = request.app[CONTEXT].settings
+    sign_in = {"issuer": escape(settings.oidc_issuer or ""), "redirect_uri": escape(settings.oidc_redirect_uri or "")}
+    text = frame.substitute(sign_in, root=root_of(request), title=escape(title), main=main, script=script)
     return web.Response(text=text, status=status, content_type="text/html", headers=_HEADERS)
 
 

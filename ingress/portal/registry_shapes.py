@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from ingress.portal.paging import Paged
 from ingress.portal.shapes import ConnectionStatus, Instant
 from streams.registry import model
+from streams.registry.identity.people import Roles
 
 Ownership = Literal["warn", "refuse"]
 UnknownTypes = Literal["allow", "refuse"]
@@ -15,12 +16,16 @@ WebhookUrl = Annotated[str, Meta(description="Only admins see more of it than it
 
 
 class Session(Struct):
-    """`workspace` is null for the bus's admin. `index` says whether this ingress keeps one."""
+    """`workspace` is null for the bus's admin. `index` says whether this ingress keeps one.
+
+    A person has `roles`, by workspace or `*` for all. `role` and `workspace` are then the first of those.
+    """
 
     who: str
     role: model.Role
     workspace: str | None
     index: bool
+    roles: Roles | UnsetType = UNSET
 
 
 class WorkspaceView(Struct):

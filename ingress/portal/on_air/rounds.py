@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
+from streams.bus.logs import warn_seldom
+from streams.gateway.verdict import RefusalError
+
 T = TypeVar("T")
 
 
@@ -39,5 +42,8 @@ async def _settle(outcome: asyncio.Future[T], work: Callable[[], Awaitable[T]]) 
         outcome.set_result(await work())
     except Exception as error:
         outcome.set_exception(error)
+        outcome.exception()  # its callers may all have gone, and asyncio would then log it as never retrieved
+        if not isinstance(error, RefusalError):
+            warn_seldom("A shared piece of work failed", cause=repr(error))
     finally:
         outcome.cancel()  # only if this was cancelled itself

@@ -37,15 +37,17 @@ routes = web.RouteTableDef()
 @routes.get("/v1/session", name="session")
 async def session(request: web.Request) -> web.Response:
     context = request.app[CONTEXT]
-    return answer(Session(*await access.caller(context, request, access.ANYONE), context.settings.portal_index))
+    who, role, workspace, roles = await access.caller(context, request, access.ANYONE)
+    return answer(Session(who, role, workspace, context.settings.portal_index, roles or msgspec.UNSET))
 
 
 @routes.get("/v1/tenants", name="workspaces")
 async def list_workspaces(request: web.Request) -> web.Response:
     caller, query = await access.caller(request.app[CONTEXT], request, access.READERS), query_of(request, Paged)
     known = list((await _current(request)).workspaces.values())
-    visible = [each for each in known if caller.workspace in (None, each.name)]
-    return answer(page_by_position({(each.created_at, each.name): _shown(each, caller) for each in visible}, query))
+    views = ((each, caller.inside(each.name)) for each in known)
+    shown = {(each.created_at, each.name): _shown(each, viewer) for each, viewer in views if viewer}
+    return answer(page_by_position(shown, query))
 
 
 @routes.post("/v1/tenants", name="create_workspace")

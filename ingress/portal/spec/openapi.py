@@ -61,7 +61,7 @@ _SECURITY = {
     "bearer": {
         "type": "http",
         "scheme": "bearer",
-        "description": f"A connection's token from {TOKEN_PATH} or its outside issuer, or the bus's admin token.",
+        "description": f"A connection's token from {TOKEN_PATH} or its outside issuer, a person's, or the admin token.",
     },
     "client": {"type": "http", "scheme": "basic", "description": "A client id and its secret."},
 }

@@ -15,6 +15,8 @@ from ingress.portal.routes.vendor_schemas.route import SCHEMA, SCHEMA_LIST
 from ingress.portal.routes.vendor_schemas.shapes import DOCUMENT, SchemaSummary
 from ingress.portal.routes.webhooks import shapes as webhooks
 from ingress.portal.routes.webhooks.route import OF_ALARMS, OF_CONSUMER
+from ingress.portal.sign_in import shapes as sign_in
+from ingress.portal.sign_in.route import SIGN_IN
 from ingress.portal.spec.components import Json, ref
 from ingress.routes import alarms, links
 from ingress.routes import queue_shapes as queues
@@ -72,6 +74,7 @@ _SNAPSHOTS = {"type": "array", "items": ref("Message"), "minItems": 1, "maxItems
 _HANDOFF = _closed(owner=_TEXT | {"minLength": 1, "maxLength": 1024, "description": "A system id. It is trimmed."})
 _IDEMPOTENCY = {idempotency.HEADER: "16 to 128 printable ASCII characters. A repeat creates no second connection."}
 _VERDICTS = {200: ref("Duplicate"), 409: ref("Refused")}
+_SIGN_IN_REFUSALS = {401: ref("Refused"), 404: ref("Refused")}
 
 SCHEMAS = {
     "Bulk": _object(events={"type": "array", "items": ref("Message"), "minItems": 1, "maxItems": MAX_EVENTS}),
@@ -135,6 +138,14 @@ BY_TAG: dict[str, list[Operation]] = {
         Operation("verify_principal", "POST /v1/principal/verify", "outside", "Answer an outside identity's challenge",
                   registry.ConnectionView, body=_closed(challenge=_TEXT)),
         Operation("session", "GET /v1/session", "anyone", "Say whose token this is", registry.Session),
+        Operation("start_sign_in", f"POST {SIGN_IN}/start", "public", "Begin a person's sign-in at the OIDC issuer",
+                  sign_in.SignInAttempt, body=sign_in.SignInStart, more={404: ref("Refused")}),
+        Operation("finish_sign_in", f"POST {SIGN_IN}/finish", "public", "Exchange the issuer's code for a token",
+                  sign_in.SignedIn, body=sign_in.SignInFinish, more=_SIGN_IN_REFUSALS),
+        Operation("renew_sign_in", f"POST {SIGN_IN}/renew", "public", "Get a person's next token",
+                  sign_in.SignedIn, body=sign_in.SignInRenewal, more=_SIGN_IN_REFUSALS),
+        Operation("end_sign_in", f"POST {SIGN_IN}/end", "public", "Sign a person out at the issuer",
+                  sign_in.SignedOut, body=sign_in.SignInRenewal, more=_SIGN_IN_REFUSALS),
     ],
     "Stories": [
         Operation("stories", f"GET {TENANT}/stories", "reader",

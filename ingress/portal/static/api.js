@@ -1,7 +1,17 @@
 // Calls the JSON routes. The token lasts as long as the tab; a secret is only ever held in memory.
-import { beginSignIn, clearSignIn, followSignOuts, ROOT, seal, signOutEverywhere, tab } from "./storage.js";
+import {
+  askAgain,
+  beginSignIn,
+  clearSignIn,
+  followSignOuts,
+  leaveForNextPage,
+  ROOT,
+  seal,
+  signOutEverywhere,
+  tab,
+} from "./storage.js";
 
-export const session = { who: null, role: null, busAdmin: false, index: true, workspace: null };
+export const session = { who: null, role: null, busAdmin: false, index: true, workspace: null, roles: null };
 let credentials = null;
 let token; // of the one sign-in that this page serves
 let leaving = false;
@@ -27,7 +37,16 @@ export class Refusal extends Error {
 }
 
 export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
-export const address = (view, values = {}) => `#/${view}?${query(values)}`.replace(/\?$/, "");
+// A person's links name the workspace, because whoever follows one may have several.
+export const address = (view, values = {}) =>
+  `#/${view}?${query({ ...values, workspace: session.roles && session.workspace })}`.replace(/\?$/, "");
+
+/** The address may still name the workspace that was left. */
+export function reloadInChosenWorkspace() {
+  if (session.roles) history.replaceState(null, "", location.hash.split("?")[0]);
+  location.reload();
+}
+
 export const tenant = () => `/v1/tenants/${encodeURIComponent(session.workspace)}`;
 
 // An integer past 2^53 stays as the digits that were sent.
@@ -58,10 +77,9 @@ export async function request(method, path, body, options = {}, mayRenew = true)
   } catch (error) {
     if (error.rule === "producer.not_registered" && (await isHalted())) return NEVER;
     if (error.status !== 401) throw error;
-    if (mayRenew && credentials) {
+    if (mayRenew && (credentials || tab.renewal)) {
       try {
-        const renewed = await newToken(credentials);
-        if (!hasEnded()) tab.token = token = renewed;
+        await renew();
         return request(method, path, body, options, false);
       } catch (renewal) {
         if (renewal.status !== 401) throw renewal; // an outage is no reason to sign out
@@ -80,11 +98,49 @@ function endSession(why) {
   startAnew();
 }
 
+/** For the routes that sign a person in and out, which take no token. */
+export async function signInStep(step, body) {
+  const options = { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(PATIENCE) };
+  const response = await send(`/v1/sign-in/${step}`, { ...options, headers: { "Content-Type": "application/json" } });
+  return response.json().catch(unanswered);
+}
+
+/** Whether the person's roles have changed. */
+export function keepRenewal({ renewal, renew_in, roles, issuer_down }) {
+  const [before, standing] = [tab.standing, JSON.stringify([roles, issuer_down])];
+  Object.assign(tab, { renewal, standing, renewAt: Date.now() + renew_in * 1000, issuerDown: issuer_down || "" });
+  return standing !== before;
+}
+
+async function renewPerson() {
+  const renewed = await signInStep("renew", { renewal: tab.renewal }).catch((error) => {
+    if (![401, 404].includes(error.status)) throw error;
+    endSession(error.message);
+    return NEVER;
+  });
+  if (hasEnded()) return;
+  tab.token = token = renewed.access_token;
+  if (keepRenewal(renewed) && session.who) dispatchEvent(new Event("roleschange"));
+}
+
+async function renewConnection() {
+  const renewed = await newToken(credentials);
+  if (!hasEnded()) tab.token = token = renewed;
+}
+
+let renewing = null; // one at a time, as an issuer may take each refresh token only once
+const renew = () => (renewing ??= (credentials ? renewConnection() : renewPerson()).finally(() => (renewing = null)));
+
+/** Ahead of the token's end, so that a slow issuer holds no request up. An outage is for the views to show. */
+function renewIfDue() {
+  if (session.roles && Date.now() >= tab.renewAt && !hasEnded()) renew().catch(console.warn);
+}
+
 let spentToken; // the next request renews it, or ends the session
 
 /** Ends the session if its connection is suspended or deleted. A publish gets the same rule for a wrong role too. */
 async function isHalted() {
-  if (!session.who || session.busAdmin || token === spentToken) return false;
+  if (!session.who || session.busAdmin || session.roles || token === spentToken) return false;
   const asked = token;
   const options = { headers: { Authorization: `Bearer ${asked}` }, signal: AbortSignal.timeout(STANDING_PERIOD) };
   const { rule, status, message } = await send("/v1/session", options).then(
@@ -98,6 +154,7 @@ async function isHalted() {
 
 // Some pages ask for nothing once they are drawn.
 setInterval(() => document.hidden || isHalted(), STANDING_PERIOD);
+setInterval(renewIfDue, STANDING_PERIOD);
 
 export async function call(method, path, body, headers, patience = PATIENCE) {
   const response = await request(method, path, body, { headers, signal: AbortSignal.timeout(patience) });
@@ -138,8 +195,13 @@ export function forget() {
 }
 
 export function signOut() {
+  const { renewal } = tab;
   signOutEverywhere();
   history.replaceState(null, "", underRoot("/"));
+  if (renewal) {
+    askAgain(true);
+    leaveForNextPage({ ending: renewal }); // which tells the issuer, so that this one is gone at once
+  }
   startAnew();
 }
 

@@ -1,10 +1,11 @@
 // Signs in, and shows the view that the address names.
-import { all, forget, get, hasEnded, session, signOut, underRoot, useToken } from "./api.js";
+import { address, all, forget, get, hasEnded, session, signOut, underRoot, useToken } from "./api.js";
 import { actionsView, auditView } from "./audit.js";
 import { connectionsView, newWorkspace } from "./connections.js";
 import { consumersView } from "./consumers.js";
 import { deadLettersView } from "./dead-letters.js";
-import { button, empty, failure, fill, h, loading, select, showSection } from "./dom.js";
+import { badge, button, empty, failure, fill, h, loading, select, showSection, toast } from "./dom.js";
+import { hasIssuerStep, takeIssuerStep } from "./issuer.js";
 import { messageView } from "./message.js";
 import { playgroundView } from "./playground.js";
 import { signInView } from "./sign-in.js";
@@ -25,20 +26,42 @@ const VIEWS = new Map([
   ["playground", { view: playgroundView, section: "playground" }],
   ["connections", { view: connectionsView, section: "connections", readers: true }],
 ]);
+const ISSUER_DOWN = "The issuer that signed you in is down. Until it is back, you can only read.";
 const main = document.getElementById("main");
 const account = document.getElementById("account");
 let showing = new AbortController();
+let names = []; // of the workspaces that may be entered
+
+/** Only a person's role differs between workspaces. */
+function choose(workspace) {
+  session.workspace = workspace;
+  if (session.roles) session.role = [session.roles[workspace], session.roles["*"]].includes("admin") ? "admin" : "auditor";
+  tab.role = session.role;
+  account.querySelector(".who").title = `${session.who}, ${session.role}`;
+  if (names.length > 1) account.querySelector("select").value = workspace;
+}
+
+function place() {
+  const [, name, query] = location.hash.match(/^(?:#\/?([^?]*)\??(.*))?/s);
+  const { workspace, ...parameters } = Object.fromEntries(new URLSearchParams(query));
+  return { name, workspace, parameters };
+}
+
+function nameWorkspaceInAddress() {
+  const { name = "", parameters } = place();
+  if (session.roles) history.replaceState(null, "", address(name, parameters));
+}
 
 async function enter() {
-  const { who, role, workspace, index } = await get("/v1/session");
-  const names = workspace ? [workspace] : (await all("/v1/tenants")).map((each) => each.name);
+  const { who, role, workspace, index, roles = null } = await get("/v1/session");
+  names = workspace && !roles ? [workspace] : (await all("/v1/tenants")).map((each) => each.name);
   if (hasEnded()) return;
-  keepFor(who.match(/\(([^()]+)\)$/)?.[1] ?? who); // the client id, which a new name does not change
+  keepFor(who.match(/\(([^()]+)\)$/)?.[1] ?? who); // the client id or subject, which a new name does not change
   const chosen = names.includes(tab.workspace) ? tab.workspace : names[0];
-  Object.assign(session, { who, role, index, busAdmin: !workspace, workspace: chosen });
-  tab.role = role;
+  Object.assign(session, { who, role, index, roles, busAdmin: !workspace });
   const onchange = (event) => {
-    tab.workspace = session.workspace = event.target.value;
+    choose((tab.workspace = event.target.value));
+    nameWorkspaceInAddress();
     show();
   };
   fill(
@@ -50,16 +73,42 @@ async function enter() {
           chosen,
         )
       : chosen && h("span.workspace", { title: "Workspace" }, chosen),
-    h("span.who", { title: `${who}, ${role}` }, who.replace(/ \(c[0-9a-f]+\)$/, "")),
+    Boolean(tab.issuerDown) && h("span", { title: ISSUER_DOWN }, badge("warn", "Read-only")),
+    h("span.who", who.replace(/ \((c[0-9a-f]+|oidc:.*)\)$/, "")),
     h("button", { type: "button", onclick: signOut }, "Sign out"),
   );
+  choose(chosen);
 }
 
-function content(name, parameters, signal) {
+/** A dialog may hold a secret that is shown only once, so a new role alone leaves it open. */
+async function followRoles() {
+  const { role, workspace } = session;
+  tab.workspace = workspace ?? "";
+  if (tab.issuerDown) toast(ISSUER_DOWN);
+  try {
+    await enter();
+  } catch (error) {
+    delete tab.standing; // so the next renewal tries again
+    return toast(`Your roles have changed, but this page could not follow. ${error.message}`);
+  }
+  if (session.workspace !== workspace || (session.role !== role && !document.querySelector("dialog[open]"))) show();
+}
+
+function content(signal) {
+  const { name, workspace, parameters } = place();
+  if (workspace && !names.includes(workspace))
+    return empty(
+      `You have no workspace called ${workspace}`,
+      "Choose a section above, or ask the bus's admin for access.",
+    );
+  if (workspace) choose((tab.workspace = workspace));
+  nameWorkspaceInAddress();
   const found = VIEWS.get(name || (session.role === "producer" ? "playground" : "wall"));
   showSection(found?.section, session.role);
   if (!found) return empty("There is no such page", "Choose a section above.");
   if (found.readers && session.role === "producer") return empty("For auditors and admins", "You are a producer.");
+  if (!session.workspace && !session.busAdmin)
+    return empty("None of your workspaces exists", `Your groups name ${Object.keys(session.roles).join(", ")}.`);
   if (!session.workspace)
     return empty("This bus has no workspace yet", button("New workspace", newWorkspace, "primary"));
   return found.view(parameters, signal);
@@ -79,6 +128,10 @@ async function show() {
     useToken(token);
   }
   if (hasEnded()) return;
+  if (hasIssuerStep()) {
+    fill(main, loading());
+    await takeIssuerStep();
+  }
   let { reason } = tab;
   delete tab.reason;
   if (!session.who && tab.token) {
@@ -107,8 +160,7 @@ async function show() {
       signInView(reason, () => show()),
     );
   }
-  const [, name, parameters] = location.hash.match(/^(?:#\/?([^?]*)\??(.*))?/s);
-  fill(main, content(name, Object.fromEntries(new URLSearchParams(parameters)), signal));
+  fill(main, content(signal));
 }
 
 addEventListener("hashchange", async () => {
@@ -116,6 +168,7 @@ addEventListener("hashchange", async () => {
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 });
+addEventListener("roleschange", followRoles);
 addEventListener("outdated", () => show());
 // The back-forward cache gets an empty page, because someone else may be there when it comes back.
 addEventListener("pagehide", () => (leaveView(), fill(main), fill(document.getElementById("toast"))));

@@ -1,4 +1,4 @@
-import { all, call, get, session, tenant } from "./api.js";
+import { all, call, get, reloadInChosenWorkspace, session, tenant } from "./api.js";
 import { ask, badge, button, count, dialog, empty, field, fill, h, head, load, problemOf, table, toast } from "./dom.js";
 import { grantFields, grantsOf, nameField, same } from "./grants.js";
 import { newConnection, showOnce } from "./new-connection.js";
@@ -148,7 +148,7 @@ export function newWorkspace() {
   );
   ask("New workspace", "Create", name, async (values, say) => {
     tab.workspace = (await create({ name: values.name.trim() }, say)).name;
-    location.reload();
+    reloadInChosenWorkspace();
   });
 }
 

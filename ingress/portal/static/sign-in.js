@@ -1,5 +1,9 @@
 import { signIn, useToken } from "./api.js";
 import { field, form, h } from "./dom.js";
+import { goToIssuer, ISSUER } from "./issuer.js";
+
+// A failed sign-in leaves nothing in doubt.
+const withoutDoubt = (error) => Promise.reject(new Error(error.message));
 
 export function signInView(reason, done) {
   document.title = "Sign in · somgate";
@@ -12,9 +16,7 @@ export function signInView(reason, done) {
       field("Secret", input("client_secret", "password", "current-password")),
     ],
     async (values) => {
-      await signIn({ client_id: values.client_id.trim(), client_secret: values.client_secret.trim() }).catch(
-        (error) => Promise.reject(new Error(error.message)), // a failed sign-in leaves nothing in doubt
-      );
+      await signIn({ client_id: values.client_id.trim(), client_secret: values.client_secret.trim() }).catch(withoutDoubt);
       done();
     },
   );
@@ -30,12 +32,16 @@ export function signInView(reason, done) {
     },
     "plain",
   );
+  const ways = ISSUER
+    ? ["With your account at ", new URL(ISSUER).host, "."]
+    : ["With a connection of your workspace, or by the link that ", h("code", "somgate up"), " prints."];
   return h(
     "section.card.sign-in",
     h("h1", "Sign in"),
-    h("p.muted", "With a connection of your workspace, or by the link that ", h("code", "somgate up"), " prints."),
+    h("p.muted", ways),
     reason && h("p.problem", { role: "alert" }, reason),
-    byConnection,
+    ISSUER && form("Sign in with your account", [], () => goToIssuer().catch(withoutDoubt)),
+    ISSUER ? h("details", h("summary", "Sign in with a connection"), byConnection) : byConnection,
     h("details", h("summary", "Sign in with a token"), byToken),
   );
 }

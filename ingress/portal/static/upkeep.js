@@ -1,5 +1,5 @@
 // Resets, erasures and deletions. Each asks first, and says what it will do.
-import { call, get, session, tenant } from "./api.js";
+import { call, get, reloadInChosenWorkspace, session, tenant } from "./api.js";
 import { ask, button, dialog, field, fill, h, table, time, toast } from "./dom.js";
 import { importStories } from "./import.js";
 import { killAcks } from "./kill-acks.js";
@@ -115,7 +115,7 @@ function deleteWorkspace() {
       ? showCopies(title, removed)
       : dialog(title, h("p", "Kafka has its own copies until its topics' retention removes them."));
     tab.workspace = "";
-    shown.addEventListener("close", () => location.reload());
+    shown.addEventListener("close", reloadInChosenWorkspace);
   });
 }
 

@@ -15,8 +15,9 @@ from streams.registry.view import Registry
 
 MAX_TOKEN_LENGTH = 16_384
 _REMEMBERED = 4096
-_CLOCK_SKEW_MS = 60_000
 _EXPIRED = "The token has expired, or is not valid yet."
+_USE_PRODUCER = "Use the token of a producer's connection."
+_NEW_CONNECTION = "Ask an admin for a new connection."
 
 Refresh = Callable[[], Awaitable[None]]
 
@@ -62,7 +63,8 @@ class Identities:
         connection = await self.connection(await self.claims(authorization, refresh), at, refresh)
         if connection.role != "producer":
             whose = "A consumer's" if connection.role == "consumer" else f"An {connection.role}'s"
-            raise StandingError(connection, "producer.not_registered", f"{whose} connection cannot publish.")
+            what = f"{whose} connection cannot publish."
+            raise StandingError(connection, "producer.not_registered", what, _USE_PRODUCER)
         return connection
 
     async def connection(
@@ -70,7 +72,7 @@ class Identities:
     ) -> Connection:
         """Calls `refresh` to catch up with the registry before it refuses."""
         if not _is_current(claims, at):
-            ours = not (claims.principals or claims.bus_admin)
+            ours = not (claims.principals or claims.bus_admin or claims.roles)
             if ours and claims.subject not in self._registry.connections:
                 await refresh()
             raise _ended(self._registry.connections.get(claims.subject) if ours else None, _EXPIRED)
@@ -122,13 +124,9 @@ class Identities:
         if not keys.matching(key_id) and not current:
             what = "The token's key is not known, and its issuer's keys cannot be read just now."
             raise refusal("registry.unavailable", what, oidc.SECONDS_BETWEEN_ASKING)
-        for key in keys.matching(key_id):
-            try:
-                jwt.api_jws.decode(token, key.key, oidc.ALGORITHMS)
-            except Exception:  # a key of another type than the token's algorithm fails in many ways
-                continue
-            return _Vouched(**msgspec.structs.asdict(claims), keys=keys)
-        raise bad_signature()
+        if not keys.have_signed(token, key_id):
+            raise bad_signature()
+        return _Vouched(**msgspec.structs.asdict(claims), keys=keys)
 
     def _bound_to(self, claims: TokenClaims) -> Connection | None:
         bound = self._registry.principals
@@ -146,13 +144,14 @@ class Identities:
 
     def _connection(self, claims: TokenClaims, at: int, *, unverified: bool = False) -> Connection:
         require_current(claims, at)
-        if claims.bus_admin:
-            raise refusal("producer.not_registered", "An admin's token belongs to no connection.")
+        if claims.bus_admin or claims.roles:
+            whose = "A person's" if claims.roles else "An admin's"
+            raise refusal("producer.not_registered", f"{whose} token belongs to no connection.", fix=_USE_PRODUCER)
         if isinstance(claims, _Vouched):
             if (connection := self._vouched_for(claims)) is None:
                 raise _unbound()
         elif (connection := self._registry.connections.get(claims.subject)) is None:
-            raise refusal("producer.not_registered", "The token's connection does not exist.")
+            raise refusal("producer.not_registered", "The token's connection does not exist.", fix=_NEW_CONNECTION)
         is_old = claims.generation < len(connection.rotations)
         if is_old and at >= connection.rotations[claims.generation]:
             raise _ended(connection, "The token is from before the secret was rotated.")
@@ -181,7 +180,7 @@ def _outside_claims(issuer: str, said: dict[str, Any]) -> TokenClaims:
         raise refusal("producer.unauthenticated", what) from None
     audiences = [given.aud] if isinstance(given.aud, str) else given.aud
     principals = tuple(Principal(issuer, audience, given.sub) for audience in audiences)
-    return TokenClaims(given.sub, given.exp * 1000, 0, False, principals, given.nbf * 1000 - _CLOCK_SKEW_MS)
+    return TokenClaims(given.sub, given.exp * 1000, 0, False, principals, (given.nbf - oidc.CLOCK_SKEW_SECONDS) * 1000)
 
 
 def _is_current(claims: TokenClaims, at: int) -> bool:
@@ -196,8 +195,8 @@ def require_current(claims: TokenClaims, at: int) -> None:
 class StandingError(RefusalError):
     """The caller is known, so the refusal can be put to its name."""
 
-    def __init__(self, connection: Connection, rule_id: str, what: str) -> None:
-        super().__init__(refusal(rule_id, what).refused)
+    def __init__(self, connection: Connection, rule_id: str, what: str, fix: str = "") -> None:
+        super().__init__(refusal(rule_id, what, fix=fix).refused)
         self.connection = connection
 
 
@@ -213,6 +212,7 @@ def require_standing(connection: Connection, at: int, *, unverified: bool = Fals
         if connection.orphaned:
             what, fix = "The connection's workspace is deleted.", "Ask the bus's admin for a new connection."
             raise refusal("producer.not_registered", what, fix=fix)
-        raise StandingError(connection, "producer.not_registered", f"The connection is {halted}.")
+        fix = _NEW_CONNECTION if connection.deleted_at is not None else "Ask an admin to resume the connection."
+        raise StandingError(connection, "producer.not_registered", f"The connection is {halted}.", fix)
     if connection.principal and not unverified and (connection.verified_at is None or at < connection.verified_at):
         raise StandingError(connection, "principal.not_verified", "This outside identity has not proved itself.")

@@ -8,6 +8,7 @@ import msgspec
 
 from streams.bus.settings import BusSettings
 from streams.gateway.verdict import RefusalError, refusal
+from streams.registry.identity.people import Roles
 from streams.registry.model import Connection, Principal
 
 LIFETIME_SECONDS = 3600
@@ -26,6 +27,7 @@ class TokenClaims(msgspec.Struct, frozen=True, gc=False):
     bus_admin: bool = False
     principals: tuple[Principal, ...] = ()  # of an outside token: one for each audience
     not_before: float = 0
+    roles: Roles | None = None  # of a person
 
 
 def bad_signature() -> RefusalError:
@@ -51,6 +53,9 @@ class Tokens:
         """Has the powers of the bus's admin token, but expires."""
         return self._sign({"sub": who, "role": "bus-admin"}, now, lifetime)
 
+    def issue_person(self, who: str, roles: Roles, now: int, lifetime: int) -> str:
+        return self._sign({"sub": who, "roles": roles}, now, lifetime)
+
     def _sign(self, claims: dict[str, Any], now: int, lifetime: int) -> str:
         common = {"iss": ISSUER, "aud": self._environment, "iat": now // 1000, "exp": now // 1000 + lifetime}
         return jwt.encode(claims | common, self._keys[0], "HS256")
@@ -66,5 +71,6 @@ class Tokens:
                 raise refusal("producer.unauthenticated", "The token is of another environment.") from None
             except Exception:  # PyJWT lets other errors than its own out
                 raise refusal("producer.unauthenticated", "The token is not one that this bus issues.") from None
-            return TokenClaims(said["sub"], said["exp"] * 1000, said.get("gen", 0), said.get("role") == "bus-admin")
+            bus_admin = said.get("role") == "bus-admin"
+            return TokenClaims(said["sub"], said["exp"] * 1000, said.get("gen", 0), bus_admin, roles=said.get("roles"))
         raise bad_signature()

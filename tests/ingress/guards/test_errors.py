@@ -3,6 +3,7 @@
 import pytest
 import requests
 
+from tests.harness import until
 from tests.messages import snapshot
 
 GUARDED = [
@@ -77,3 +78,15 @@ def test_the_admin_token_cannot_publish(bus, regular):
         timeout=30,
     )
     assert refusal(response) == (401, "UNAUTHORIZED", "producer.unauthenticated")
+
+
+def test_only_a_connection_that_can_be_resumed_is_advised_so(bus, client):
+    def advice():
+        return until(lambda: client.request("GET", "/v1/session").json().get("message"), "a refusal")
+
+    assert client.token
+    path = f"/v1/tenants/{client.workspace}/connections/{client.client_id}"
+    assert bus.admin("POST", f"{path}/suspend").ok
+    assert advice() == "The connection is suspended. Ask an admin to resume the connection."
+    assert bus.admin("DELETE", path).ok
+    assert advice() == "The connection is deleted. Ask an admin for a new connection."

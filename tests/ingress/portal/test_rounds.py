@@ -1,9 +1,11 @@
 import asyncio
+import gc
 from itertools import count
 
 import pytest
 
 from ingress.portal.on_air.rounds import Rounds
+from streams.bus import logs
 
 
 def test_callers_share_a_round_unless_it_began_before_they_called():
@@ -38,3 +40,25 @@ def test_a_failed_round_fails_only_its_own_callers():
         return await rounds.join("a", work)
 
     assert asyncio.run(run()) == 6
+
+
+def test_a_failure_that_nobody_waits_for_is_logged_once(caplog):
+    async def run():
+        rounds, begun, go_on = Rounds(0), asyncio.Event(), asyncio.Event()
+
+        async def fail():
+            begun.set()
+            await go_on.wait()
+            raise ZeroDivisionError
+
+        caller = asyncio.create_task(rounds.join("a", fail))
+        await begun.wait()
+        caller.cancel()
+        await asyncio.wait([caller])
+        go_on.set()
+        await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()})
+
+    logs._logged_at.clear()
+    asyncio.run(run())
+    gc.collect()
+    assert [each.getMessage() for each in caplog.records] == ["A shared piece of work failed"]

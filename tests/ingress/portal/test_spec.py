@@ -191,6 +191,7 @@ def test_a_successful_call_of_every_operation_fits_the_document(bus, api, desk):
         call(name, tenant=desk.workspace, record_id=desk.timeline[2]["id"])
     # These two need an outside issuer and a stranger's refusal. They share their answers' schemas with others.
     called |= {each.name for each in BY_TAG["Webhooks"]}  # test_webhooks.py has a bus that may push to loopback
+    called |= {name for name in OPERATIONS if name.endswith("_sign_in")}  # test_keycloak.py has an issuer
     for name in OPERATIONS.keys() - called - {"verify_principal", "bus_record"}:
         call(name, tenant=desk.workspace)
 
