@@ -5,13 +5,14 @@ from typing import Annotated, Self
 from pydantic import Field, IPvAnyNetwork, StringConstraints, model_validator
 from pydantic_settings import NoDecode
 
-from streams.bus.settings import BusSettings, CommaList, Secret
+from streams.bus.settings import CommaList, Secret
+from streams.registry.identity.people import SignInSettings
 
 Networks = Annotated[list[IPvAnyNetwork], NoDecode, CommaList]
 PublicKey = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
 
 
-class IngressSettings(BusSettings):
+class IngressSettings(SignInSettings):
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on.")
     admin_token: Secret = Field(description="The bearer token of the bus's admin. 32 characters or more.")
     verdict_wait_seconds: float = Field(8, gt=0, description="How long a request waits for its verdict.")

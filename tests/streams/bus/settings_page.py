@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ingress.settings import IngressSettings
 from streams.bus.settings import BusSettings, DeliverySettings, KafkaSettings, WorkerSettings
+from streams.registry.identity.people import SignInSettings
 
 PAGE = Path(__file__).parents[3] / "docs" / "settings.md"
 _INTRODUCTION = """# Settings
@@ -20,7 +21,8 @@ Give every process of a bus the same topic prefix, message size, environment, sc
 _SECTIONS = {
     "Kafka: all roles, and the commands": (KafkaSettings, None),
     "All roles": (BusSettings, KafkaSettings),
-    "The ingress": (IngressSettings, BusSettings),
+    "The ingress": (IngressSettings, SignInSettings),
+    "The ingress: signing people in": (SignInSettings, BusSettings),
     "The worker": (WorkerSettings, BusSettings),
     "The delivery role": (DeliverySettings, BusSettings),
 }
