@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +9,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from somgate import processes
-from somgate.local.kafka_node import LocalKafka
+from somgate.local.kafka_node import JVM_OPTIONS, LocalKafka
 from tests.harness import Bus
 from tests.messages import require_published_pack
 from tests.suite.class_archive import use_class_archive
@@ -18,6 +19,11 @@ from tests.suite.scheduling import FilePartScheduling
 
 # They start first, so that no test process is left with one at the end.
 LONGEST_FILES = {"test_secured_kafka", "test_up", "test_enrolment", "test_short_run", "test_upgrade", "test_restore"}
+# Java compiles sooner and inlines more. That costs a broker's start a second, and saves a tenth of what follows.
+FOR_A_LONG_RUN = (
+    *("-XX:Tier3InvocationThreshold=60", "-XX:Tier3MinInvocationThreshold=30"),
+    *("-XX:C1MaxInlineSize=70", "-XX:C1InlineStackLimit=10", "-XX:ReservedCodeCacheSize=240m"),
+)
 
 
 def pytest_addoption(parser):
@@ -71,10 +77,12 @@ def pytest_sessionstart(session):
     needs_broker = config.getoption("markexpr") != "not broker"
     if needs_broker and config.getoption("numprocesses", None) and not os.environ.get("TEST_KAFKA"):
         use_class_archive()
+        if sys.platform == "linux":  # a tenth less CPU time for every broker, and more memory
+            os.environ["JAVA_TOOL_OPTIONS"] += " -XX:+UseTransparentHugePages"
         stack = ExitStack()
         config.add_cleanup(stack.close)
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="somgate-tests-")))
-        node = stack.enter_context(LocalKafka(folder, syncs=False))
+        node = stack.enter_context(LocalKafka(folder, syncs=False, jvm_options=[*JVM_OPTIONS, *FOR_A_LONG_RUN]))
         stack.callback(node.process.kill)  # an orderly stop would sync thousands of partitions
         os.environ["TEST_KAFKA"] = node.address
 
