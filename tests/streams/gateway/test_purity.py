@@ -7,7 +7,7 @@ import streams.gateway
 
 PURE = {"codecs", "collections", "copy", "dataclasses", "decimal", "functools", "hashlib", "itertools", "json", "re"}
 PURE |= {"difflib", "enum", "inspect", "operator", "typing", "blake3", "jsonschema_rs", "msgspec", "schemas"}
-PURE_NAMES = {"datetime.date", "urllib.parse.unquote", "uuid.uuid5", "uuid.NAMESPACE_URL"}
+PURE_NAMES = {"datetime.date", "urllib.parse.unquote", "urllib.parse.urljoin", "uuid.uuid5", "uuid.NAMESPACE_URL"}
 IMPURE_CALLS = {"open", "print", "input", "today", "now", "load", "load_pack", "__import__"}
 
 
