@@ -27,9 +27,9 @@ _REMEMBERED = 100_000
 _UUID_LENGTH = 36
 # A lone message leaves at once. The more are waiting, the longer they gather, so that the broker gets
 # a few large requests: by the number waiting from which it applies, the time in milliseconds.
-_GATHER_MS = {0: 0, 6: 3, 48: 12}
+_GATHER_MS = {0: 0, 1: 1, 16: 3, 96: 12}
 _LANES_FROM = tuple(_GATHER_MS)
-_BULK_FROM = 6
+_BULK_FROM = 16
 
 
 class Homes:

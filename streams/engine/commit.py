@@ -20,6 +20,7 @@ from streams.kafka import KafkaException, Sender
 _UNSENT_BYTES = 8 << 20  # of replies, before the next ones wait for Kafka to take them
 _UNSENT_SECONDS = 5
 _BACK_OFF_SECONDS = 0.02  # of librdkafka, when Kafka is still writing the last transaction's markers
+_WITH_SEVERAL = 1.5  # times as long, so that the clients of one transaction all get into the next
 
 
 class Committer:
@@ -101,7 +102,7 @@ class Committer:
                     self.commit(batch)
                 took = time.perf_counter() - began
                 _count(batch, took)
-                self._expect_markers(took)
+                self._expect_markers(took, batch.records)
                 for _, action in batch.afterwards:
                     action()
                 batch.ending.at = time.monotonic()
@@ -109,9 +110,10 @@ class Committer:
         except BaseException as error:
             exit_now("A commit failed", error)
 
-    def _expect_markers(self, took: float) -> None:
+    def _expect_markers(self, took: float, records: int) -> None:
         """They go to the same partitions as the records, so they take about as long. One slow commit says little."""
-        self._markers_until = time.monotonic() + min(took, self._last_took, _BACK_OFF_SECONDS)
+        usual = min(took, self._last_took) * (_WITH_SEVERAL if records > 1 else 1)
+        self._markers_until = time.monotonic() + min(usual, _BACK_OFF_SECONDS)
         self._last_took = took
 
     @property
