@@ -90,9 +90,13 @@ class AlarmView(AlarmLedger):
             config = {"enable.partition.eof": True, "fetch.wait.max.ms": 500}
             with closing(kafka.reader(self.registry.settings, config)) as consumer:
                 consumer.assign([kafka.TopicPartition(self._topic, 0, kafka.OFFSET_BEGINNING)])
-                while not self._closing:
-                    if records := kafka.take(consumer, _BATCH, 0.2):
+                for records in kafka.follow(consumer, _BATCH):
+                    if self._closing:
+                        break
+                    if records:
                         asyncio.run_coroutine_threadsafe(self._take(records), loop).result()
+                    elif self.loaded and (position := consumer.positions()[0].offset) > self._reached:
+                        asyncio.run_coroutine_threadsafe(self._reach(position), loop).result()
         except BaseException as error:  # a copy that has stopped would keep its subscribers in the dark
             exit_for(error, "Following the alarms")
 
@@ -106,7 +110,11 @@ class AlarmView(AlarmLedger):
             if (alarm := _alarm_in(record)) and self.put(alarm):
                 for listener in list(self._listeners.get(alarm.workspace, ())):
                     listener(alarm)
+        await self._reach(self._reached)
+
+    async def _reach(self, offset: int) -> None:
         async with self._progress:
+            self._reached = offset
             self._progress.notify_all()
 
 

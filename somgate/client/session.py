@@ -164,9 +164,9 @@ class _Issued:
     expires_in: float
 
 
-def workspace_path(session: ClientSession, patience: Patience | None = None) -> Steps[str]:
+def workspace_path(session: ClientSession, patience: Patience) -> Steps[str]:
     if session._workspace is None:
-        claims = (yield from _token(session, patience or Patience(session.patience))).split(".")[1:2]
+        claims = (yield from _token(session, patience)).split(".")[1:2]
         try:
             session._workspace = str(json.loads(base64.urlsafe_b64decode(claims[0] + "=="))["tenant"])
         except (LookupError, ValueError, TypeError):

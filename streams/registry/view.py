@@ -156,10 +156,12 @@ class Registry:
             config = {"enable.partition.eof": True, "fetch.wait.max.ms": 1000}
             with closing(kafka.reader(self.settings, config)) as consumer:
                 consumer.assign([kafka.TopicPartition(self._topic, 0, kafka.OFFSET_BEGINNING)])
-                while not self._closing:
-                    if (record := consumer.poll(0.2)) is not None:
+                for records in kafka.follow(consumer, 500):
+                    if self._closing:
+                        break
+                    for record in records:
                         self._take(record)
-                    else:  # it may have passed a marker, and the end is told only after an empty fetch
+                    if not records:
                         self._reach(consumer.positions()[0].offset)
         except BaseException as error:  # a copy that has stopped would go on admitting what was revoked
             with self._progress:

@@ -12,6 +12,7 @@ import requests
 
 from tests.chaos import trap
 from tests.chaos.proxy import CUTS
+from tests.harness import wait_until_frozen
 
 _BRIEF = 1 / 3  # of a session
 
@@ -34,7 +35,7 @@ def cut_commit(nemesis, meanwhile=None):
         how, step = nemesis.deal("commit cuts", [(how, step) for how in CUTS for step in trap.STEPS[:3]])
         cluster.hold(worker)
         nemesis.spring(worker, step, signal.SIGSTOP)
-        trap.wait_until_frozen(worker)
+        wait_until_frozen(worker.process)
         cluster.links[worker].cut(how)
         worker.process.send_signal(signal.SIGCONT)
         cluster.release(worker)

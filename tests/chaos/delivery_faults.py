@@ -5,6 +5,7 @@ import signal
 import time
 
 from tests.chaos import trap
+from tests.harness import wait_until_frozen
 
 
 def kill_delivery_after(step, nemesis):
@@ -31,7 +32,7 @@ def freeze_delivery(nemesis):
     """It wakes with a commit to finish, for queues that have moved on under another owner."""
     role, step = _owner(nemesis), nemesis.rng.choice(trap.STEPS[:3])
     frozen_at = nemesis.spring(role, step, signal.SIGSTOP)
-    trap.wait_until_frozen(role)
+    wait_until_frozen(role.process)
     _hand_over(nemesis, role, "delivery process's freeze", frozen_at)
     frozen = role.process
     frozen.send_signal(signal.SIGCONT)

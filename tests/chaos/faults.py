@@ -21,6 +21,7 @@ import time
 from streams import kafka
 from tests.chaos import evidence, trap
 from tests.chaos.cluster import rebuilds, set_topic_config
+from tests.harness import wait_until_frozen
 
 _EAGER_COMPACTION = {"segment.ms": "500", "min.cleanable.dirty.ratio": "0.0"}
 
@@ -58,7 +59,7 @@ def freeze_worker(nemesis):
     nemesis.recover("worker freeze", nemesis.spring(worker, step, signal.SIGSTOP))
     others = [other for other in cluster.present(cluster.workers) if other is not worker]
     cluster.wait(lambda: cluster.shared_by(others), "the others to take all its partitions")
-    trap.wait_until_frozen(worker)
+    wait_until_frozen(worker.process)
     frozen = worker.process
     frozen.send_signal(signal.SIGCONT)
     cluster.release(worker)
@@ -112,9 +113,9 @@ def pause_broker(nemesis):
     (broker,) = cluster.brokers.values()
     # The broker wakes to a request to commit, just when it finds that its own session has run out.
     nemesis.spring(worker := nemesis.victim(), "check_fence", signal.SIGSTOP)
-    trap.wait_until_frozen(worker)
+    wait_until_frozen(worker.process)
     broker.process.send_signal(signal.SIGSTOP)
-    trap.wait_until_frozen(broker)
+    wait_until_frozen(broker.process)
     worker.process.send_signal(signal.SIGCONT)
     cluster.release(worker)
     answer = cluster.metadata(seconds)

@@ -26,10 +26,6 @@ def sprung(worker):
     return (worker.folder / _SPRUNG).exists()
 
 
-def wait_until_frozen(child):
-    assert os.WIFSTOPPED(os.waitpid(child.process.pid, os.WUNTRACED)[1])
-
-
 def install(folder):
     from streams.engine.commit import Committer
     from streams.engine.state.changelog_writer import ChangelogWriter
