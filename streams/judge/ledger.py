@@ -114,9 +114,8 @@ class TableLedger(LinkTables):
             return set()
         if last and new and last.is_found_as(new):
             return set()
-        before = story_terms(scope, last.correlation_id, last.assets) if last else set()
-        after = story_terms(scope, new.correlation_id, new.assets) if new else set()
-        return {term[:TERM_BYTES] for term in before ^ after}
+        changed = tying.gained_terms(scope, last, new) | tying.gained_terms(scope, new, last)
+        return {term[:TERM_BYTES] for term in changed}
 
     def accepted_today(self, producer: str, at: int) -> int:
         """Each partition counts for itself, and every worker has a copy of all partitions."""

@@ -8,9 +8,10 @@ from hashlib import blake2b
 import msgspec
 
 from streams.gateway.keys import workspace_in
-from streams.gateway.stories.belonging import TERM_BYTES, story_terms
+from streams.gateway.stories.belonging import TERM_BYTES
 from streams.gateway.stories.links import Link, Telling, Tie
 from streams.gateway.stories.sequence import Story
+from streams.gateway.stories.tying import gained_terms
 from streams.wire.alarms import Alarm
 from streams.wire.changelog import partition_key
 
@@ -149,19 +150,21 @@ decode_stuck = msgspec.json.Decoder(tuple[str, int]).decode
 _NO_LINK = Link(b"", tie=Tie.FIRM)  # it is in no group
 
 
-def _terms(key: bytes, story: Story | None) -> set[bytes]:
-    if story is None:
-        return set()
-    terms = story_terms(workspace_in(key), story.correlation_id, story.assets)
-    return {*terms, *map(killed, terms), ANY_KILLED} if story.kill else terms
-
-
 def story_index_changes(key: bytes, old: bytes | None, new: bytes | None) -> tuple[Iterable[bytes], Iterable[bytes]]:
     last, now = decode_story(old) if old else None, decode_story(new) if new else None
     if last and now and last.is_found_as(now) and (last.kill is None) == (now.kill is None):
         return (), ()
-    before, after = _terms(key, last), _terms(key, now)
-    return [term + key for term in before - after], [term + key for term in after - before]
+    return _gained_entries(key, now, last), _gained_entries(key, last, now)
+
+
+def _gained_entries(key: bytes, last: Story | None, now: Story | None) -> list[bytes]:
+    scope = workspace_in(key)
+    terms = gained_terms(scope, last, now)
+    if now and now.kill and last and last.kill:
+        terms = {*terms, *map(killed, terms)}
+    elif now and now.kill:
+        terms = {*terms, *map(killed, gained_terms(scope, None, now)), ANY_KILLED}
+    return [term + key for term in terms]
 
 
 def tie_index_changes(key: bytes, old: bytes | None, new: bytes | None) -> tuple[Iterable[bytes], Iterable[bytes]]:

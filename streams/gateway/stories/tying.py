@@ -109,9 +109,11 @@ def _note_former(link: Link, story_key: bytes) -> None:
     link.former_stories = tuple(dict.fromkeys(others))[-_MOST_FORMER:]
 
 
-def gained_terms(scope: str, last: Story | None, new: Story) -> set[bytes]:
-    keeps_correlation = last is not None and last.correlation_id.lower() == new.correlation_id.lower()
-    if last is None or not keeps_correlation:
+def gained_terms(scope: str, last: Story | None, new: Story | None) -> set[bytes]:
+    """Those of `story_terms` that `new` has and `last` lacks. The assets that both list cost no digest."""
+    if new is None:
+        return set()
+    if last is None or last.correlation_id.lower() != new.correlation_id.lower():
         return story_terms(scope, new.correlation_id, new.assets)
     terms = story_terms(scope, new.correlation_id, new.assets.keys() - last.assets.keys())
     return {term for term in terms if len(term) > TERM_BYTES}

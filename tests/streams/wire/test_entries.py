@@ -1,5 +1,6 @@
 """Format 1, byte for byte. Changelogs outlive releases: a change here needs a new FORMAT and a way across."""
 
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -79,10 +80,14 @@ def test_links_keep_their_bytes():
     assert references("news", "any", "Link", None).link.hex() == "6ca6e5cbd8f25c2a80d845a3dddd2e49"
 
 
-def test_a_story_whose_assets_only_change_their_order_keeps_its_index_entries():
-    def row(*asset_ids):
-        return entries.encode(replace(STORY, assets_json=as_json(dict.fromkeys(asset_ids, "VIDEO"))))
-
-    assert entries.story_index_changes(b"w\0s", row("a", "b"), row("b", "a")) == ((), ())
-    (term,) = story_terms("w", "c", ["b"]) - story_terms("w", "c", [])
-    assert entries.story_index_changes(b"w\0s", row("a"), row("b", "a")) == ([], [term + b"w\0s"])
+def test_the_index_changes_lead_from_the_entries_of_any_story_to_those_of_any_other():
+    key, rows = b"w\0s", {None: set()}
+    for correlation_id, asset_ids, kill in product("cCd", ["", "a", "ab", "ba", "bc"], [None, Kill("KILLED", 1, "t")]):
+        assets = as_json(dict.fromkeys(asset_ids, "VIDEO"))
+        terms = story_terms("w", correlation_id, asset_ids)
+        terms |= {*map(entries.killed, terms), entries.ANY_KILLED} if kill else set()
+        row = entries.encode(replace(STORY, correlation_id=correlation_id, assets_json=assets, kill=kill))
+        rows[row] = {term + key for term in terms}
+    for old, new in product(rows, rows):
+        gone, come = entries.story_index_changes(key, old, new)
+        assert (set(gone), set(come)) == (rows[old] - rows[new], rows[new] - rows[old])
