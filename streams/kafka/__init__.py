@@ -26,7 +26,7 @@ from streams.kafka.security import librdkafka_options
 
 offsets = Admin.offsets
 partition_of = murmur2
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.2
+_LONGEST_PAUSE = 0.2
 _log = logging.getLogger("librdkafka")
 
 
@@ -112,16 +112,16 @@ def take(consumer: Reader, most: int, timeout: float) -> list[Message]:
     return [] if first is None else [first, *consumer.consume(most - 1, 0)]
 
 
-def follow(consumer: Reader, most: int) -> Iterator[list[Message]]:
+def follow(consumer: Reader, most: int, first_pause: float = 0.002) -> Iterator[list[Message]]:
     """What arrives, and an empty list after each moment in which nothing does. Then `positions` may have moved.
 
     A commit marker ends no wait, and the partition's end is told only after an empty fetch. So the moments after
     records, when their marker is due, are short.
     """
-    pause = _FIRST_PAUSE
+    pause = first_pause
     while True:
         yield (records := take(consumer, most, pause))
-        pause = _FIRST_PAUSE if records else min(2 * pause, _LONGEST_PAUSE)
+        pause = first_pause if records else min(2 * pause, _LONGEST_PAUSE)
 
 
 def last_records(

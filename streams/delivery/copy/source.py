@@ -27,8 +27,8 @@ _CONFIG = {
     "max.partition.fetch.bytes": 128 << 10,
 }
 _MOST_RECORDS = 500
-_WAIT_SECONDS = 0.02  # after records, because a marker that comes alone does not end the wait
-_IDLE_SECONDS = 0.5
+_WAIT_SECONDS = 0.1
+_FIRST_PAUSE = 0.02  # each pause that ends costs the event loop a turn
 _FETCH_WAIT_MS = 100  # a partition that has missed a fetch waits this long for the next
 _LONE_FETCH_WAIT_MS = 1000
 
@@ -71,7 +71,7 @@ async def stretches(
     feed = Feed(settings, topic, dict(enumerate(ends)), admin)
     try:
         while True:
-            for partition, fetched in (await feed.fetch(wait=_IDLE_SECONDS)).items():
+            for partition, fetched in (await feed.fetch(wait=_WAIT_SECONDS)).items():
                 records = [Stored(each.offset, each.key, each.headers, each.value) for each in fetched.records]
                 lost = [_reported(topic, partition, loss) for loss in fetched.losses]
                 yield partition, Stretch(fetched.next, records, lost)
@@ -99,15 +99,14 @@ class _SoundReader:
                 expired = _reported(topic, partition, Loss(range(starts[partition], first), "retention"))
                 self._found[partition], self._ends[partition] = Stretch(first, lost=[expired]), first
         fetch_wait = _FETCH_WAIT_MS if len(starts) > 1 else _LONE_FETCH_WAIT_MS
-        self._wait = _WAIT_SECONDS
         self._reader = kafka.reader(settings, _CONFIG | {"fetch.wait.max.ms": fetch_wait})
         self._reader.find_leaders(topic)
         self._reader.assign([TopicPartition(topic, partition, end) for partition, end in enumerate(self._ends)])
+        self._arrivals = kafka.follow(self._reader, _MOST_RECORDS, _FIRST_PAUSE)
 
     def read(self) -> dict[int, Stretch]:
         """By partition. Waits a moment if nothing has arrived."""
-        records: list[Any] = kafka.take(self._reader, _MOST_RECORDS, self._wait)
-        self._wait = _WAIT_SECONDS if records else min(2 * self._wait, _IDLE_SECONDS)
+        records: list[Any] = next(self._arrivals)
         for record in records:
             partition, offset = record.partition(), record.offset()
             if record.error():  # the end of the partition
