@@ -55,6 +55,8 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
       KAFKA_TRANSACTION_MAX_TIMEOUT_MS: "60000" # bounds how long a direct producer can hold a partition
+      KAFKA_BROKER_SESSION_TIMEOUT_MS: "2000" # or a broker that was killed waits out its own session of 9 s
+      KAFKA_BROKER_HEARTBEAT_INTERVAL_MS: "500"
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
       KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: "1000" # the least SOMGATE_SESSION_TIMEOUT_SECONDS
     healthcheck:

@@ -28,6 +28,9 @@ offsets = Admin.offsets
 partition_of = murmur2
 _LONGEST_PAUSE = 0.2
 _log = logging.getLogger("librdkafka")
+# Left alone, librdkafka looks for a dead leader's successor once a second, and often needs two looks.
+_FOLLOWING_LEADERS = {"topic.metadata.refresh.interval.ms": 250, "metadata.max.age.ms": 900_000}  # or the age shrinks
+_with_several_brokers: set[str] = set()  # by bootstrap servers
 
 
 def client_config(settings: KafkaSettings) -> dict[str, Any]:
@@ -42,6 +45,21 @@ def client_config(settings: KafkaSettings) -> dict[str, Any]:
         "logger": _log,
         "log_level": 3,
     }
+
+
+def note_brokers(settings: KafkaSettings, count: int) -> None:
+    if count > 1:
+        _with_several_brokers.add(settings.kafka)
+
+
+def has_several_brokers(settings: KafkaSettings) -> bool:
+    """As far as this process has seen. It looks when it checks the topics, at its start."""
+    return settings.kafka in _with_several_brokers
+
+
+def _leader_config(settings: KafkaSettings) -> dict[str, int]:
+    """A lone broker has no successor, so its clients are spared the asking."""
+    return _FOLLOWING_LEADERS if has_several_brokers(settings) else {}
 
 
 def refuses_login(error: KafkaError) -> bool:
@@ -60,7 +78,7 @@ def producer(settings: KafkaSettings, config: dict[str, Any]) -> Producer:
         "message.max.bytes": settings.max_record_bytes,
         "queue.buffering.max.messages": 0,  # callers bound what they have in flight
     }
-    return Producer(client_config(settings) | defaults | config)
+    return Producer(client_config(settings) | _leader_config(settings) | defaults | config)
 
 
 def sender(settings: KafkaSettings, topic: str, config: dict[str, Any]) -> Sender:
@@ -102,6 +120,7 @@ def reader(settings: KafkaSettings, config: dict[str, Any] | None = None, *, ski
         "fetch.error.backoff.ms": 50,
         "fetch.max.bytes": 8 << 20,
         "queued.max.messages.kbytes": 8192,
+        **_leader_config(settings),
     }
     return Reader(lambda: Consumer(client_config(settings) | defaults | (config or {})), skip_damage=skip_damage)
 

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
@@ -18,6 +19,7 @@ from confluent_kafka.admin import (
 
 TIMEOUT = 20.0
 _ANSWER_SECONDS = 5
+_LEADER_SECONDS = 0.3  # without an answer, before it is checked whether other brokers lead by now
 _NO_RECORD = -1
 
 Address = tuple[str, int]
@@ -169,7 +171,7 @@ class Admin:
             try:
                 left = max(0.1, deadline - time.monotonic())
                 with self._renewing() as client:
-                    answers = client.list_offsets(asked, isolation_level=level, request_timeout=min(left, 5))
+                    answers = _ask_leaders(client, topic, asked, level, min(left, _ANSWER_SECONDS))
                     found = {place.partition: answer.result() for place, answer in answers.items()}
                     # librdkafka reports one broker's time-out among several as an offset below -1.
                     if any(each.offset < least for each in found.values()):
@@ -180,6 +182,20 @@ class Admin:
                     raise
                 time.sleep(0.1)
         return {}
+
+
+def _ask_leaders(client: AdminClient, topic: str, asked: Any, level: IsolationLevel, seconds: float) -> dict[Any, Any]:
+    """librdkafka waits out the whole time for a leader that has died, so this asks again once there is another."""
+    deadline, leaders = time.monotonic() + seconds, None
+    answers = client.list_offsets(asked, isolation_level=level, request_timeout=seconds)
+    while wait(answers.values(), _LEADER_SECONDS).not_done and deadline - time.monotonic() > 2 * _LEADER_SECONDS:
+        with suppress(KafkaException):
+            partitions = client.list_topics(topic, _LEADER_SECONDS).topics[topic].partitions
+            before, leaders = leaders, {number: each.leader for number, each in partitions.items()}
+            if leaders != before and not all(answer.done() for answer in answers.values()):
+                left = max(0.1, deadline - time.monotonic())
+                answers = client.list_offsets(asked, isolation_level=level, request_timeout=left)
+    return answers
 
 
 def _error_code(answer: Any) -> int | None:

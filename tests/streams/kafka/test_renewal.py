@@ -57,6 +57,7 @@ def test_clients_that_forgot_all_brokers_go_on_where_they_were(nodes):
     broker.start()
     settings = KafkaSettings(kafka=broker.address, partitions=1)
     topic = topics.ensure(settings).topics.accepted
+    assert not kafka.has_several_brokers(settings)
     admin = kafka.admin(settings, **NO_WAY_BACK)
     sender = kafka.sender(settings, topic, NO_WAY_BACK | {"message.timeout.ms": 2000, "enable.idempotence": True})
     with closing(kafka.reader(settings, NO_WAY_BACK)) as reader, ThreadPoolExecutor() as pool:
@@ -86,6 +87,7 @@ def test_an_offset_that_a_silent_broker_left_unanswered_is_never_returned(nodes)
     assert {each.leader for each in admin.list_topics(topic, 20).topics[topic].partitions.values()} == {1, 2}
     assert kafka.offsets(admin, topic, [0, 1]) == {0: 0, 1: 0}
     assert admin.first_from(topic, [0, 1], 0) == {}
+    assert kafka.has_several_brokers(settings)
     freeze(second.process)
     with pytest.raises(KafkaException):
         kafka.offsets(admin, topic, [0, 1], timeout=1)
