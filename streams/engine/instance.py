@@ -18,6 +18,7 @@ from streams.engine.stream_topics import StreamTopics
 from streams.engine.task import Task
 from streams.engine.watchdog import Watchdog
 
+_LULL_SECONDS = 15  # longer than Kafka takes, by default, to drop a dead broker
 _LEAST_PATIENCE = 5  # seconds: the watchdog asks once a second, and a busy machine delays it
 # Readers get only replicated records, so waiting for the replicas delays no reply, and a leader's death loses none.
 _REPLIES = {"linger.ms": 0, "acks": "all", "message.timeout.ms": 8000}
@@ -70,15 +71,19 @@ class Instance:
         published = None
         while not self._group.failure:
             await asyncio.sleep(1)
-            await self._pass_commit()
+            if kafka.has_several_brokers(self._app.settings) and self._committed() != published:
+                await self._after_a_commit()
             if (offsets := self._committed()) and offsets != published and await self._group.publish_offsets(offsets):
                 published = offsets
         exit_for(self._group.failure, "Faust")
 
-    async def _pass_commit(self) -> None:
-        """While a broker's death holds a commit up, a write of the group's offsets would hold up the heartbeats."""
-        before = self._committed()
-        while self._task and self._task.committer.busy and self._committed() == before:
+    async def _after_a_commit(self) -> None:
+        """Or after a long lull. A commit shows that Kafka takes writes.
+
+        Until a dead replica has been dropped, a write of the group's offsets holds up the heartbeats behind it.
+        """
+        before, deadline = self._committed(), time.monotonic() + _LULL_SECONDS
+        while self._committed() == before and time.monotonic() < deadline and not self._group.failure:
             await asyncio.sleep(0.02)
 
     async def drain(self) -> None:

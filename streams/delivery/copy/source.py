@@ -20,8 +20,6 @@ _CONFIG = {
     "auto.offset.reset": "error",
     "enable.partition.eof": True,  # which tells at once of a marker that no record follows
     "socket.timeout.ms": 15_000,
-    "topic.metadata.refresh.interval.ms": 1000,  # a leader that hangs does not say that it has been replaced
-    "metadata.max.age.ms": 900_000,  # or it would shrink with that interval
     "queued.max.messages.kbytes": 2048,  # the event loop copies all that has arrived in one go
     "fetch.max.bytes": 1 << 20,  # librdkafka inflates all that it fetches
     "max.partition.fetch.bytes": 128 << 10,

@@ -13,6 +13,7 @@ from streams.engine.state.batch import Output
 from streams.engine.state.kept_replies import Packed
 from streams.engine.state.store import Entries
 from streams.kafka import TIMEOUT, KafkaError, KafkaException, Producer
+from streams.kafka.markers import only_commit_markers
 
 
 class FencedError(Exception):
@@ -91,9 +92,15 @@ class ChangelogWriter:
         return {partition: count for partition, count in between.items() if count not in (0, 1)}
 
     def check_fence(self, changes: Mapping[int, Entries]) -> None:
-        if disturbed := self.flush(changes):
+        gaps = self.flush(changes).items()
+        if disturbed := [partition for partition, count in gaps if not self._is_marked_again(partition, count)]:
             self._producer.abort_transaction(TIMEOUT)
-            raise FencedError(f"another worker has written to the changelog's partitions {list(disturbed)}")
+            raise FencedError(f"another worker has written to the changelog's partitions {disturbed}")
+
+    def _is_marked_again(self, partition: int, count: int) -> bool:
+        """As after a broker's death. Nobody else has written then."""
+        last = self.last.get(partition, 0)
+        return only_commit_markers(self._settings, self._producer, self._topic, partition, last, count)
 
     def commit(self) -> None:
         self._producer.commit_transaction(TIMEOUT)
