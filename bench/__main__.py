@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import saved
-from bench.measures import MEASURES, Measure
+from bench.measures import MEASURES, WHOLE_RUN, Measure
 from bench.peers.contenders import ROOT
 from bench.results import report
 from bench.rig import Rig
@@ -44,7 +44,7 @@ def _counts(text: str) -> list[int]:
 def options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
     add, usual = parser.add_argument, ", ".join(f"{name} ({each.seconds} s)" for name, each in MEASURES.items())
-    add("measures", nargs="*", help=f"Any of {usual}. Default: all.")
+    add("measures", nargs="*", help=f"Any of {usual}. Default: all that docs/performance.md shows.")
     add("--rounds", type=_positive, help="In place of each measure's own number.")
     add("--missing", action="store_true", help="Leave out the measures that have saved results.")
     add("--write-docs", action="store_true", help="Put each measure's latest results into the docs.")
@@ -123,7 +123,7 @@ def main() -> None:
     done = MEASURES if asked.no_run else _saved_results() if asked.missing else {}
     scratch = Path(tempfile.mkdtemp(prefix="somgate-bench-"))
     try:
-        wanted = {name: MEASURES[name] for name in asked.measures or MEASURES if name not in done}
+        wanted = {name: MEASURES[name] for name in asked.measures or WHOLE_RUN if name not in done}
         failed = run(wanted, asked, scratch, RESULTS)
     finally:
         if not failed:
@@ -133,7 +133,7 @@ def main() -> None:
             sys.exit(f"{RESULTS} holds no results of this machine. Run some measures first.")
         if len(wanted) != 1:
             print("", *report.places(results).values(), sep="\n\n")
-        if missing := [name for name in MEASURES if name not in results]:
+        if missing := [name for name in WHOLE_RUN if name not in results]:
             print(f"\nNot yet measured: {' '.join(missing)}")
         if asked.write_docs:
             report.write_docs(results, saved.this_machine(), missing, ROOT / "docs")

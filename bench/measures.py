@@ -7,6 +7,7 @@ from bench import recovery
 from bench.headline import connections, queue_peers
 from bench.queues import fairness, kills, push, rates
 from bench.queues import latency as queue_latency
+from bench.results.targets import TARGETS
 from bench.rig import Rig, Series
 from bench.workers import assets, drain, inflating, large_state, latency, links, streams, tellings
 
@@ -19,9 +20,9 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
-    "connections": Measure(connections.measure, 3, 220, shares_broker=False),
-    "queue-peers": Measure(queue_peers.measure, 2, 60, shares_broker=False),
-    "mix": Measure(drain.measure_mix, 3, 140),
+    "connections": Measure(connections.measure, 3, 225, shares_broker=False),
+    "queue-peers": Measure(queue_peers.measure, 1, 40, shares_broker=False),
+    "mix": Measure(drain.measure_mix, 3, 150),
     "failover": Measure(recovery.measure_failover, 2, 30),
     "in-flight": Measure(recovery.measure_in_flight, 2, 35),
     "leader": Measure(recovery.measure_leader, 1, 55, shares_broker=False),
@@ -39,7 +40,9 @@ MEASURES = {
     "idle-consumers": Measure(rates.measure_idle, 3, 40),
     "stuck": Measure(queue_latency.measure_stuck, 2, 30),
     "fairness": Measure(fairness.measure, 1, 40),
-    "links": Measure(links.measure, 2, 80),
+    "links": Measure(links.measure, 2, 95),
     "behind": Measure(rates.measure_behind, 1, 70),
     "state": Measure(large_state.measure, 2, 170),
 }
+_ON_THE_PAGE = {"queue-peers", "kills", "fairness", *(target.measure for target in TARGETS)}
+WHOLE_RUN = [name for name in MEASURES if name in _ON_THE_PAGE]  # any other runs only when it is named

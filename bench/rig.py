@@ -51,7 +51,7 @@ class Rig:
     small: bool = False  # for trying a measure out
     against: Sequence[str] | None = None  # commits, in place of the usual other sides
     connections: Sequence[int] = (1, 4, 16, 64, 256)
-    seconds: float = 3  # of a turn at one number of connections
+    seconds: float = 2.5  # of a turn at one number of connections
     warm_up: int = 8000  # messages before those turns
 
     def sized(self, count: int) -> int:

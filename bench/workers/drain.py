@@ -28,6 +28,7 @@ from streams.wire import judge_tables
 from tests.harness import Bus
 
 MEASURED = 15_000
+MEASURED_MIXED = 20_000
 LONG_WARM_UP = 25_000  # enough for the JVM's compiler
 SHORT_WARM_UP = 2 * workload.STORIES  # after it, all of a workload is alike
 
@@ -59,7 +60,7 @@ def measure(on: Rig) -> Series:
 
 def measure_mix(on: Rig) -> Series:
     peers = {"Kafka Streams": _KAFKA_STREAMS, "Quix Streams": _Contender(contenders.quix)} if on.against is None else {}
-    return _in_turns(on, _commits(on, on.against or ()) | peers, workload.mixed_item, 2 * MEASURED)
+    return _in_turns(on, _commits(on, on.against or ()) | peers, workload.mixed_item, MEASURED_MIXED)
 
 
 def _in_turns(on: Rig, all_: Mapping[str, _Contender], make: workload.Workload, measured: int = MEASURED) -> Series:

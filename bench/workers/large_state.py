@@ -1,6 +1,6 @@
 """Rate and memory with much already stored. The state is written to each contender's changelog in its own format.
 
-Each contender restores it from there. Memory is the process's peak resident size while it drains 15,000 messages.
+Each contender restores it from there. Memory is the process's peak resident size while it drains 12,000 messages.
 The stored stories have few assets. Kafka Streams has one round, because only its memory is compared.
 """
 
@@ -27,7 +27,7 @@ from tests.harness import Bus
 
 MOST = 1_000_000
 WARM_UP = workload.STORIES
-PER_ROUND = 15_000
+PER_ROUND = 12_000
 _NAME = "large"
 _DIGEST = bytes(16)
 

@@ -10,7 +10,7 @@ from bench import saved
 from bench.__main__ import options, run
 from bench.headline.turns import Traffic
 from bench.headline.up import PARTS
-from bench.measures import MEASURES, Measure
+from bench.measures import MEASURES, WHOLE_RUN, Measure
 from bench.peers.contenders import ROOT
 from bench.results import report
 from bench.results.targets import TARGETS
@@ -45,8 +45,8 @@ def test_the_page_gets_the_figures_and_loses_those_of_an_earlier_run(tmp_path):
 
 
 def test_a_whole_run_fits_its_time_and_measures_every_target():
-    assert sum(measure.seconds for measure in MEASURES.values()) <= 25 * 60
-    assert {target.measure for target in TARGETS} <= MEASURES.keys()
+    assert sum(MEASURES[name].seconds for name in WHOLE_RUN) <= 25 * 60
+    assert {target.measure for target in TARGETS} <= set(WHOLE_RUN)
 
 
 def fail(_):
