@@ -43,9 +43,10 @@ def fault_and_mend(rule: Rule, example: Messages) -> str:
     if not wrong:  # a member is missing, so its holder is at fault
         holder = min((line.pointer for line in right), key=len).rpartition("/")[0]
         wrong = {next(line for line in lines if line.pointer == holder)}
-    near = {line.pointer.rpartition("/")[0] for line in wrong}
+    # What is left out has no line of its own in the mended message, so both sides show the line before it.
+    near = None if right else lines[min(map(lines.index, wrong)) - 1]
     return (
-        f'<div class="pair mend"><div>{_excerpt("The fault", "bad", lines, wrong)}{whole}</div>'
+        f'<div class="pair mend"><div>{_excerpt("The fault", "bad", lines, wrong, near)}{whole}</div>'
         f"<div>{_excerpt('Mended' if right else 'Mended: it is left out', 'good', good_lines, right, near)}"
         f"{folded('The whole message, mended', good)}</div></div>"
     )
@@ -63,10 +64,9 @@ def _lines(value: Any, pointer: str = "", name: str = "") -> Iterator[_Line]:
     yield _Line(pointer, indent + "]}"[is_object])
 
 
-def _excerpt(title: str, tone: str, lines: list[_Line], marked: set[_Line], near: set[str] | None = None) -> str:
-    """The marked lines, their neighbours, and the brackets around them. With none marked, the end of `near`."""
-    centres = [at for at, line in enumerate(lines) if line in marked]
-    centres = centres or [max(at for at, line in enumerate(lines) if line.pointer in (near or ()))]
+def _excerpt(title: str, tone: str, lines: list[_Line], marked: set[_Line], near: _Line | None = None) -> str:
+    """The marked lines and `near`, their neighbours, and the brackets around them."""
+    centres = [at for at, line in enumerate(lines) if line in marked or line == near]
     rows: list[str] = []
     gap = '<div class="line"><span class="text muted">  …</span></div>'
     for at, line in enumerate(lines):

@@ -1,6 +1,8 @@
 """What a rule's page shows as "Mended" is accepted, and still says what its author meant."""
 
+import html
 import json
+import re
 
 import pytest
 
@@ -38,6 +40,16 @@ def test_no_mend_changes_a_storys_type_a_gate_or_a_severity_or_claims_another_se
             for name in ("story_type", "compliance_gate_status", "severity"):
                 assert bad["payload"].get(name, "").lower() == good["payload"].get(name, "").lower(), rule_id
             assert json.dumps(good["originating_system"]["system_id"]) in json.dumps(bad["originating_system"]), rule_id
+
+
+def test_a_mend_that_leaves_a_member_out_shows_the_place_where_it_was():
+    shown = fault_and_mend(catalogue.entry("story-context.not").rule, EXAMPLES["story-context.not"])
+    fault, mend = map(html.unescape, re.findall(r'<div class="code excerpt">(.*?)<details>', shown))
+    assert '"lifecycle"' in fault
+    assert '"lifecycle"' not in mend
+    for neighbour in '"story_type": "KILLED"', '"newsroom_id"':
+        assert neighbour in fault
+        assert neighbour in mend
 
 
 def test_an_undefined_member_moves_to_extensions_with_its_value():
