@@ -38,6 +38,7 @@ function choose(workspace) {
   if (session.roles) session.role = [session.roles[workspace], session.roles["*"]].includes("admin") ? "admin" : "auditor";
   tab.role = session.role;
   account.querySelector(".who").title = `${session.who}, ${session.role}`;
+  account.querySelector(".role").hidden = !session.roles || session.role === "admin" || Boolean(tab.issuerDown);
   if (names.length > 1) account.querySelector("select").value = workspace;
 }
 
@@ -47,9 +48,10 @@ function place() {
   return { name, workspace, parameters };
 }
 
+/** Only a person's address names it. Left in anyone else's, it would undo their next choice. */
 function nameWorkspaceInAddress() {
-  const { name = "", parameters } = place();
-  if (session.roles) history.replaceState(null, "", address(name, parameters));
+  const { name = "", workspace, parameters } = place();
+  if (session.roles || workspace) history.replaceState(null, "", address(name, parameters));
 }
 
 async function enter() {
@@ -74,6 +76,7 @@ async function enter() {
         )
       : chosen && h("span.workspace", { title: "Workspace" }, chosen),
     Boolean(tab.issuerDown) && h("span", { title: ISSUER_DOWN }, badge("warn", "Read-only")),
+    h("span.role", { title: "Your groups let you read this workspace, and change nothing." }, badge("quiet", "Auditor")),
     h("span.who", who.replace(/ \((c[0-9a-f]+|oidc:.*)\)$/, "")),
     h("button", { type: "button", onclick: signOut }, "Sign out"),
   );

@@ -184,6 +184,16 @@ def test_no_view_is_wider_than_a_phone_and_the_theme_is_kept(page, desk):
     expect(page.locator("body")).to_have_css("background-color", "rgb(11, 16, 25)")
 
 
+def test_the_bus_admin_can_leave_the_workspace_that_a_persons_link_named(page, bus):
+    linked, other = bus.workspace(), bus.workspace()
+    page.goto(f"/#token={bus.admin_token}")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.goto(f"/#/wall?workspace={linked}")
+    expect(page.locator("h1")).to_have_text(f"The wall of {linked}")
+    page.get_by_label("Workspace", exact=True).select_option(other)
+    expect(page.locator("h1")).to_have_text(f"The wall of {other}")
+
+
 def test_the_bus_admin_binds_an_identity_with_its_key_set(page, bus, client):
     page.goto(f"/#token={bus.admin_token}")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()

@@ -154,5 +154,7 @@ if __name__ == "__main__":
     ):
         for name, value in (started.settings | {"oidc_groups": groups_for("demo", "sport")}).items():
             print(f"export SOMGATE_{name.upper()}={shlex.quote(value)}")
-        print(f"# Sign in as {', '.join(PEOPLE)}, with the password {PASSWORD}. Ctrl-C stops it.", flush=True)
+        for name, groups in PEOPLE.items():
+            print(f"# {name} is in {' and '.join(groups)}.")
+        print(f"# Each has the password {PASSWORD}. Ctrl-C stops Keycloak.", flush=True)
         started.process.wait()

@@ -257,7 +257,9 @@ def test_a_shift_in_the_browser(bus, site, browser):
 
         page.get_by_role("link", name="Connections").click()
         expect(page.get_by_role("button", name="New connection")).to_be_visible()
+        expect(page.locator("#account .role")).to_be_hidden()
         page.get_by_label("Workspace", exact=True).select_option(site.sport)
+        expect(page.locator("#account").get_by_text("Auditor")).to_be_visible()
         expect(page.get_by_role("button", name="New connection")).to_have_count(0)
         assert page.url == f"{site.url}#/connections?workspace={site.sport}"
 
