@@ -15,7 +15,7 @@ const TITLES = {
   "queue.expired": "Messages expired unacked",
   "topic.incomplete": "A topic missed records",
   "connection.create": "Created a connection",
-  "connection.update": "Changed grants",
+  "connection.update": "Changed a connection",
   "connection.rotate": "Rotated a secret",
   "connection.rotate_webhook_secret": "Rotated a push secret",
   "workspace.rotate_webhook_secret": "Rotated the alarm secret",
@@ -69,7 +69,8 @@ function text(value) {
 }
 
 function detail([name, value]) {
-  const shown = value?.to === undefined ? text(value) : [h("del", text(value.from)), " → ", h("ins", text(value.to))];
+  const said = (each) => (name.endsWith("_at") && typeof each === "string" ? time(each) : text(each));
+  const shown = value?.to === undefined ? said(value) : [h("del", said(value.from)), " → ", h("ins", said(value.to))];
   return h("li", h("span.label", name), h("span", shown));
 }
 

@@ -4,13 +4,12 @@ import { grantFields, grantsOf, nameField, same } from "./grants.js";
 import { newConnection, showOnce } from "./new-connection.js";
 import { verified } from "./outcome.js";
 import { policy } from "./policy.js";
-import { hasOldSecret, oldSecret, rotate } from "./rotation.js";
+import { hasOldSecret, oldSecret, rotate, untilNextLook } from "./rotation.js";
 import { tab } from "./storage.js";
 import { workspaceUpkeep } from "./upkeep.js";
 import { LOST_SECRET, pushButton, showWebhookSecret } from "./webhooks.js";
 
 const TONES = { active: "good", suspended: "warn", unverified: "info" };
-const OLD_SECRET_PERIOD = 10_000;
 export const statusBadge = (status) => badge(TONES[status] ?? "quiet", status);
 
 /** Starts from the connection as it is now, and sends only what was changed here, with what it was changed from. */
@@ -86,7 +85,7 @@ function statusCell(connection) {
     const about = error ? h("p.problem", `The old secret's use is not known. ${error.message}`) : oldSecret(now);
     fill(cell, statusBadge(now.status), about);
     const again = () => cell.isConnected && get(path).then(draw, (failed) => draw(now, failed));
-    if (hasOldSecret(now)) setTimeout(again, OLD_SECRET_PERIOD);
+    if (hasOldSecret(now)) setTimeout(again, untilNextLook(now));
   }
   draw(connection);
   return cell;
@@ -97,7 +96,7 @@ const literal = (id) => id !== "*" && /[*?]/.test(id) && h("p.problem", `${id} m
 
 function listing(connections, reload) {
   if (!connections.length)
-    return empty("No connections", "A system needs one to publish or to consume, and a person to sign in.");
+    return empty("No connections", "A system needs one to publish or to consume, and a screen to show the wall.");
   const admin = session.role === "admin";
   const chips = (values) => (values.length ? values.map((value) => h("span.chip", value)) : h("span.muted", "None"));
   const row = (each) => {

@@ -117,7 +117,7 @@ export function grantFields(connection) {
     role = chosen;
     systemsHint.textContent =
       role === "consumer"
-        ? "Whose messages it gets: exact ids split by commas or lines, or none for all."
+        ? "Whose messages it gets: exact ids split by commas or lines, or * for all."
         : "Exact ids split by commas or lines, or * for any.";
     fill(node, h("div.pair", ofRole[role] ?? rate), role === "consumer" && skills);
   }

@@ -37,12 +37,16 @@ export function rotate(name, path, reload) {
 
 export const hasOldSecret = ({ old_secret_ends_at: end }) => end != null && Date.parse(end) > Date.now();
 
+/** Whoever has just rotated is watching, and must not take a running system for one that has changed over. */
+export const untilNextLook = ({ rotated_at, old_secret_used_at: used }) =>
+  !used && Date.now() - Date.parse(rotated_at) < 60_000 ? 2000 : 10_000;
+
 export function oldSecret(connection) {
   if (!hasOldSecret(connection)) return null;
   const { old_secret_ends_at: end, old_secret_used_at: used } = connection;
   return [
     used && Date.now() - Date.parse(used) < IN_USE && h("p", badge("warn", "old secret in use")),
     h("p.muted", "The old secret works until ", time(end), "."),
-    h("p.muted", used ? ["It was last used at about ", time(used), "."] : "It has not been used since the rotation."),
+    h("p.muted", used ? ["It was last used at about ", time(used), "."] : "No use has been seen since the rotation."),
   ];
 }

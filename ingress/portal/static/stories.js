@@ -84,17 +84,22 @@ export function storiesView({ q = "" }, signal) {
     searching?.abort();
     searching = new AbortController();
     history.replaceState(null, "", address("stories", { q: words || null }));
+    const nothing = words ? noMatch(words) : empty("No stories yet", "A story shows here once a message names it.");
     const { parts } = feed({
       page: (cursor, limit) => get(`${tenant()}/stories`, { q: words, cursor, limit }),
       step: 25,
       key: (story) => story.story_id,
       row,
-      nothing: () => (words ? noMatch(words) : empty("No stories yet", "A story shows here once a message names it.")),
+      nothing: () => nothing,
       signal: AbortSignal.any([signal, searching.signal]),
     });
     const message = h("div");
     fill(results, message, parts);
-    if (uuidIn(words)) messageRow(uuidIn(words)).then((found) => fill(message, found));
+    if (!uuidIn(words)) return;
+    messageRow(uuidIn(words)).then((found) => {
+      fill(message, found);
+      nothing.hidden = found.matches(".story-row");
+    });
   }
   input.oninput = () => {
     clearTimeout(typing);

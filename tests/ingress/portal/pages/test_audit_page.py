@@ -118,6 +118,8 @@ def test_the_search_takes_a_message_id_and_its_page_follows_the_consumer(page, b
     assert [client.publish(each).status_code for each in (broken, message)] == [400, 202]
     indexed(auditor, "timeline", 2, story_id="ferry")
     enter(page, auditor, "stories", q=message["message_id"])
+    expect(page.get_by_text("No story matches")).to_be_attached()
+    expect(page.get_by_text("No story matches")).to_be_hidden()
     page.get_by_text(f"Message {message['message_id']}").click()
     expect(page.locator(".timeline > li")).to_have_count(2)
     expect(page.locator("tbody tr")).to_contain_text("Playoutwaiting")

@@ -230,9 +230,16 @@ def test_an_admin_edits_skills_rotates_with_an_overlap_and_is_signed_out_when_su
     dialog.get_by_label("The old secret").select_option(label="For an hour")
     press(dialog, "Rotate")
     press(page.get_by_role("dialog", name="The secret"), "Close")
-    expect(row).to_contain_text("It has not been used since the rotation.")
+    expect(row).to_contain_text("No use has been seen since the rotation.")
     assert executor.queue("GET", "skills").ok
     expect(row).to_contain_text("old secret in use")
+
+    page.goto("/#/actions")
+    ends_at = page.locator("tr", has_text="Rotated a secret").locator("ins time")
+    expect(ends_at).to_be_visible()
+    expect(page.locator("tr", has_text="Changed a connection")).to_contain_text("skills")
+    page.goto("/#/connections")
+    expect(row).to_be_visible()
 
     bus.changes.suspend(admin.client_id)
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
