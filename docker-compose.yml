@@ -73,6 +73,15 @@ services:
       <<: *bus
       SOMGATE_PORT: "8080"
       SOMGATE_ADMIN_TOKEN: ${SOMGATE_ADMIN_TOKEN:?set it to the output of openssl rand -hex 32}
+      # See docs/sign-in.md. An empty one counts as unset.
+      SOMGATE_OIDC_ISSUER: ${SOMGATE_OIDC_ISSUER:-}
+      SOMGATE_OIDC_CLIENT_ID: ${SOMGATE_OIDC_CLIENT_ID:-}
+      SOMGATE_OIDC_CLIENT_SECRET: ${SOMGATE_OIDC_CLIENT_SECRET:-}
+      SOMGATE_OIDC_REDIRECT_URI: ${SOMGATE_OIDC_REDIRECT_URI:-}
+      SOMGATE_OIDC_GROUPS: ${SOMGATE_OIDC_GROUPS:-}
+      SOMGATE_OIDC_GROUPS_CLAIM: ${SOMGATE_OIDC_GROUPS_CLAIM:-}
+      SOMGATE_OIDC_SCOPE: ${SOMGATE_OIDC_SCOPE:-}
+      SOMGATE_OIDC_SESSION_SECONDS: ${SOMGATE_OIDC_SESSION_SECONDS:-}
 
   # Two services rather than two replicas, because each needs a volume of its own.
   worker-1:

@@ -38,6 +38,13 @@ def test_every_setting_exists_and_no_secret_has_a_default():
         assert all(SECRET.fullmatch(settings[name]) for name in {"signing_key", "admin_token"} & known.keys())
 
 
+def test_the_ingress_is_passed_every_setting_for_signing_people_in():
+    passed = ROLES["ingress"]["environment"]
+    names = [f"SOMGATE_{name.upper()}" for name in IngressSettings.model_fields if name.startswith("oidc_")]
+    assert names
+    assert [passed.get(name) for name in names] == [f"${{{name}:-}}" for name in names]
+
+
 def test_the_broker_is_the_tested_one_and_is_where_the_roles_look():
     assert BROKER["image"] == f"apache/kafka:{KAFKA_VERSION}"
     advertised = re.findall(r"://([^,]+)", BROKER["environment"]["KAFKA_ADVERTISED_LISTENERS"])
