@@ -37,11 +37,13 @@ _NONE = "none"
 
 @dataclass(frozen=True)
 class Proposal:
+    """`rules` and `config` are lists only so that a second one is refused, and does not replace the first."""
+
     rules: Annotated[
-        str | None, typer.Option(metavar="MODULE", help="These house rules in place of the bus's, or 'none'.")
+        list[str] | None, typer.Option(metavar="MODULE", help="These house rules in place of the bus's, or 'none'.")
     ] = None
     config: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The policies and grants of this file of `somgate config`.")
+        list[str] | None, typer.Option(metavar="FILE", help="The policies and grants of this file of `somgate config`.")
     ] = None
     schema: Annotated[
         list[str] | None,
@@ -85,6 +87,10 @@ def rehearse(
         fail("--since must be in the past, and before --until.")
     if proposal.schema and not workspace:
         fail("--schema needs --workspace, because a schema is one workspace's.")
+    for option, given in {"--rules": proposal.rules, "--config": proposal.config}.items():
+        if given and len(given) > 1:
+            fail(f"{option} can be given only once. Put everything into one file.")
+    report.has_change = bool(proposal.rules or proposal.config or proposal.schema)
     with explained_setup(), redirect_stdout(sys.stderr):  # a house rule may print
         _run(report, proposal, workers, via)
     print(json.dumps(report.as_json()) if as_json else "\n".join(map(printable, report.lines())))
@@ -100,7 +106,10 @@ def _run(report: "Report", proposal: Proposal, workers: AsWorkers, via: ViaKafka
     from streams.bus.settings import DEFAULT_RULE_SECONDS, WorkerSettings
     from streams.house.rule_limit import RuleLimit
 
-    rules = house_rules_or_exit(None if proposal.rules == _NONE else proposal.rules)
+    (module,) = proposal.rules or [_NONE]
+    if not module:
+        fail("--rules is empty. Give a module, or 'none'.")
+    rules = house_rules_or_exit(None if module == _NONE else module)
     som, settings = SomStage(load_pack(workers.schema_dir)), kafka_settings(via.data_dir, via.kafka)
     id_seconds = workers.id_retention_seconds or WorkerSettings.model_fields["id_retention_seconds"].default
     with ExitStack() as stack:
@@ -131,11 +140,13 @@ def _proposed(today: "Draft", proposal: Proposal, report: "Report") -> "Draft":
 
     draft, workspace = Draft.of(today), report.workspace or ""
     if proposal.config:
-        plan = plan_on(today, proposal.config, content_of(proposal.config, WRONG_CALL), status=WRONG_CALL)
+        (file,) = proposal.config
+        plan = plan_on(today, file, content_of(file, WRONG_CALL), status=WRONG_CALL)
         draft = plan.outcome
         report.leave_out(
             "rate_limit", sum(step.verb == "update" and "rate_limit" in step.values for step in plan.steps)
         )
+        report.untried |= {(step.kind, step.target) for step in plan.steps if step.verb == "create"}
         report.leave_out("unpruned", sum(step.verb == "delete" for step in plan.unpruned))
     for given in proposal.schema or ():
         message_type, _, file = given.partition("=")
@@ -148,6 +159,7 @@ def _proposed(today: "Draft", proposal: Proposal, report: "Report") -> "Draft":
         except RefusalError as error:
             fail(f"--schema {given}: {refusal_in_words(error)}")
         draft.put(VendorSchema(workspace, message_type, text, 0))
+        report.untried.add(("type", message_type))
     return draft
 
 

@@ -81,6 +81,8 @@ class Replay:
             return
         self.report.rehearsed += 1
         proposed, after = self._judge(attempt, self.proposed, ledgers.proposed)
+        if examined := message or proposed:
+            self.report.untried.discard(("type", examined.message_type))
         if not self.replaces_house_rules and _house_refused(attempt) and _reaches_house_rules(after):
             return
         self._compare(attempt, before, after)

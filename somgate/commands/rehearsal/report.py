@@ -10,6 +10,7 @@ from streams.bus.clock import iso
 Kind = Literal["newly_refused", "newly_accepted", "refused_otherwise", "newly_noted"]
 
 MOST_OVERRUNS = 5
+_MOST_NAMES = 10
 _HEADINGS: dict[Kind, str] = {
     "newly_refused": "Newly refused",
     "newly_accepted": "Newly accepted",
@@ -63,6 +64,8 @@ class Report:
     workspace: str | None = None
     most_examples: int = 3
     producer_names: Mapping[str, str] = field(default_factory=dict)
+    has_change: bool = True
+    untried: set[tuple[str, str]] = field(default_factory=set)  # the kind and name of what no attempt has met so far
     rehearsed: int = 0
     resends: int = 0  # attempts that would get 200, because an earlier one would have been accepted
     stopped_at: int | None = None
@@ -108,7 +111,7 @@ class Report:
         start = f"from {iso(self.since)}" if self.since else "up"
         yield f"Rehearsed {attempts} {start} to {iso(self.until)}."
         if not self.totals:
-            yield "No verdict would change." if self.rehearsed else "So this says nothing about the change."
+            yield self._why_nothing_is_listed()
         for kind in filter(self.totals.get, _HEADINGS):
             yield from ("", f"{_HEADINGS[kind]}: {self.totals[kind]:,}")
             for change in self._changes_of(kind):
@@ -118,6 +121,15 @@ class Report:
         if gaps := [text for *_, text in self._gaps()]:
             yield from ("", "Not rehearsed:", *(f"  {text}" for text in gaps))
 
+    def _why_nothing_is_listed(self) -> str:
+        if not self.has_change:
+            return "No change was given. Name one with --rules, --config or --schema."
+        if not self.rehearsed:
+            return "So this says nothing about the change."
+        if self.untried:
+            return "None of their verdicts would change, but the change names something that they do not have."
+        return "No verdict would change."
+
     def _changes_of(self, kind: Kind) -> list[Change]:
         found = (each for each in self._changes.values() if each.change == kind)
         return sorted(found, key=lambda each: (each.rule, -each.count, each.producer))
@@ -126,6 +138,10 @@ class Report:
         if self.stopped_at is not None:
             why = f"House rules ran past their time limit {MOST_OVERRUNS} times, so the rehearsal stopped there."
             yield "stopped", None, f"Everything after {iso(self.stopped_at)}. {why}"
+        if self.untried:
+            names = [f"the {kind} {name!r}" for kind, name in sorted(self.untried, reverse=True)]
+            listed = ", ".join(names[:_MOST_NAMES]) + (", and more" if len(names) > _MOST_NAMES else "")
+            yield "untried", len(names), f"No attempt was of {listed}. Check the spelling, and the period."
         for topic, at in sorted(self._whole_from.items()):
             if at > self.since:
                 yield "retention", None, f"Kafka has dropped {topic} records, and may lack any from before {iso(at)}."

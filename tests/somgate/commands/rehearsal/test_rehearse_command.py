@@ -126,7 +126,21 @@ def test_a_schema_is_replaced_or_removed(past, tmp_path):
         ("newly_accepted", "vendor.required", past.ids.bare, False),
         ("newly_refused", "vendor.type", past.ids.layered, False),
     }
-    assert rehearse(past, "--schema", f"{TYPE}=none").items() >= {"newly_accepted": 1, "newly_refused": 1}.items()
+    removed = rehearse(past, "--schema", f"{TYPE}=none")
+    assert removed.items() >= {"newly_accepted": 1, "newly_refused": 1}.items()
+    assert "untried" not in left_out(removed)
+
+
+def test_a_misspelt_name_or_a_missing_change_is_no_all_clear(past, tmp_path):
+    (schema := tmp_path / "schema.json").write_text("{}")
+    (file := tmp_path / "bus.yaml").write_text(json.dumps({"format": 1, "workspaces": {"nws": {}}}))
+    for options, words in [
+        (["--schema", f"acme.grafic={schema}", "--config", file], "of the workspace 'nws', the type 'acme.grafic'."),
+        ([], "No change was given."),
+    ]:
+        said = somgate_in_process("rehearse", *past.options, *options, **settings_of(past.bus)).stdout
+        assert words in said
+        assert "No verdict would change" not in said
 
 
 def test_a_rule_sees_nothing_erased_or_reset_and_a_terminal_gets_a_bar_and_plain_text(past, tmp_path):
@@ -181,6 +195,9 @@ def test_a_rule_that_raises_is_listed_with_its_cause_and_one_that_hangs_ends_the
         (["--schema", f"{TYPE}={os.devnull}"], "It is empty"),
         (["--config", os.devnull], "1 fault"),
         (["--rules", "absent.py"], "no .py file"),
+        (["--rules", ""], "is empty"),
+        (["--rules", "a.py", "--rules", "none"], "--rules can be given only once"),
+        (["--config", "a.yaml", "--config", "b.yaml"], "--config can be given only once"),
     ],
 )
 def test_a_wrong_call_exits_2(past, options, words):
