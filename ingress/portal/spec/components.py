@@ -25,6 +25,8 @@ _ANY_MESSAGE = {
     },
     "additionalProperties": True,
 }
+_SOM = "A message of one of SOM 1.0's own types, which its message_type tells apart."
+_CONTENT = frozenset({"properties", "additionalProperties", "patternProperties", "unevaluatedProperties"})
 _CONSTANTS = {bool: "boolean", str: "string"}
 _RECORD_NAMES = {
     "refusal": "RefusalRecord",
@@ -60,6 +62,7 @@ def message_schemas(schema_dir: Path | None) -> Json:
     other = variant("OtherMessage", "Of a type that SOM 1.0 lacks.", {"not": {"enum": list(schemas.FAMILY_OF_TYPE)}})
     unions = {
         "Message": {"description": _SENT, "anyOf": [ref(name) for name in known | other]},
+        "SomMessage": {"description": _SOM, "anyOf": [ref(name) for name in known]},
         "ReceivedMessage": {"description": _RECEIVED, "anyOf": [ref(name) for name in (*known, "AnyMessage")]},
     }
     parts = {f"som.{name}": schema for name, schema in (pack | shared).items()}
@@ -78,6 +81,8 @@ def for_generators(schema: Any) -> Any:
     if plain.get("type") == "array" and "unevaluatedItems" not in plain:
         plain.setdefault("items", {})
     members = plain.get("properties", {})
+    if "object" in _json_types(plain) and _CONTENT.isdisjoint(plain):
+        plain["additionalProperties"] = True  # or it would be taken for an object that must be empty
     if members and "anyOf" in plain and "not" not in plain:  # it would be taken for a union, and lose its members
         plain["not"] = {"not": {"anyOf": plain.pop("anyOf")}}
     is_closed = plain.get("additionalProperties") is False and "patternProperties" not in plain
@@ -90,6 +95,11 @@ def for_generators(schema: Any) -> Any:
             constant = member.pop("const")
             member |= {"type": _CONSTANTS[type(constant)], "enum": [constant]}
     return plain
+
+
+def _json_types(schema: Json) -> list[str]:
+    named = schema.get("type", [])
+    return [named] if isinstance(named, str) else list(named)
 
 
 def verdict_schemas() -> Json:

@@ -84,7 +84,9 @@ class _Types:
 
     def content(self, shape: Any) -> Json:
         by_type = shape if isinstance(shape, Media) else {"application/json": shape}
-        return {media_type: {"schema": self.schema(each)} for media_type, each in by_type.items()}
+        return {
+            media_type: {"schema": components.for_generators(self.schema(each))} for media_type, each in by_type.items()
+        }
 
 
 def document(schema_dir: Path | None = None) -> Json:

@@ -90,6 +90,7 @@ def test_a_type_chooses_one_alternative_and_that_types_its_payload(document, mes
     [name] = fitting(document, "Message", event(message_type))
     payload = document["components"]["schemas"][name]["properties"]["payload"]
     assert resolve(document, payload["$ref"])["title"] == load_pack()[family]["title"]
+    assert fitting(document, "SomMessage", event(message_type)) == [name]
     assert fitting(document, "ReceivedMessage", event(message_type)) == [name, "AnyMessage"]
     assert fitting(document, "Message", event(message_type, payload={})) == []
 
@@ -101,6 +102,19 @@ def test_an_unknown_type_can_be_sent_and_it_and_a_newer_version_can_be_received(
     assert [fitting(document, "ReceivedMessage", each) for each in (unknown, newer)] == [["AnyMessage"]] * 2
     for name in ("QueuedMessage", "DeadLetter", "SnapshotPage"):
         assert "#/components/schemas/ReceivedMessage" in references(document["components"]["schemas"][name])
+
+
+def objects(value):
+    if isinstance(value, dict) and isinstance(value.get("type"), str | list) and "object" in value["type"]:
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects(inner)
+
+
+def test_an_object_of_any_members_says_so_because_a_generator_would_make_it_empty(document):
+    keywords = {"properties", "additionalProperties", "patternProperties"}
+    assert [each for each in objects(document) if keywords.isdisjoint(each)] == []
+    assert document["components"]["schemas"]["OtherMessage"]["properties"]["payload"]["additionalProperties"] is True
 
 
 @pytest.mark.parametrize("is_open", [True, False])
