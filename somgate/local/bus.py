@@ -155,7 +155,15 @@ class LocalBus:
         from somgate.local.demo_connection import ensure_connections
 
         patience = _START_SECONDS if self._kafka else _CLUSTER_SECONDS
-        self.kept |= ensure_connections(self.settings, self.kept, self._check_children, patience)
+        made, partitions = ensure_connections(self.settings, self.kept, self._check_children, patience)
+        self.kept |= made
+        for option, children in {"--workers": self._workers, "--deliveries": self._deliveries}.items():
+            if len(children) > partitions:
+                print(
+                    f"This bus's partition count is {partitions} and cannot change, so {len(children) - partitions} of "
+                    f"the {len(children)} {option} will only stand by. To use them all, start a new bus.",
+                    flush=True,
+                )
         self._write("secrets.json", self.kept)
         deadline = time.monotonic() + _START_SECONDS
         for child in self._children:

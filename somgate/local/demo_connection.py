@@ -16,13 +16,16 @@ from streams.registry.writing import START_PATIENCE
 
 def ensure_connections(
     settings: BusSettings, kept: dict[str, Any], check: Callable[[], None], patience: float
-) -> dict[str, Any]:
-    """New credentials in place of the `kept` ones that no longer stand. Calls `check` while it waits for Kafka."""
+) -> tuple[dict[str, Any], int]:
+    """New credentials in place of the `kept` ones that no longer stand, and the bus's partition count.
+
+    Calls `check` while it waits for Kafka.
+    """
     deadline = time.monotonic() + patience
     with closing(Registry(settings)) as registry:
         while True:
             try:
-                enrol(settings, registry, "somgate up", patience=2)  # nothing may be added to another's bus
+                layout = enrol(settings, registry, "somgate up", patience=2)  # nothing may be added to another's bus
                 break
             except UnreachableError:
                 check()
@@ -42,4 +45,4 @@ def ensure_connections(
                 changes.create_workspace(WORKSPACE, keep_snapshots=snapshots)
             created, secret = changes.create_connection(WORKSPACE, **values)
             made |= {f"{holder}_id": created.client_id, f"{holder}_secret": secret}
-        return made
+        return made, layout.partitions

@@ -212,10 +212,11 @@ def test_the_kafka_folder_of_the_last_release_opens_and_is_now_synced_before_eac
         assert consumer.pull(wait=20)[0].envelope == first
 
 
-def test_without_the_delivery_role_the_demo_still_plays(kafka_address, tmp_path):
-    arguments = "--kafka", kafka_address, "--deliveries", 0, "--demo"
+def test_without_the_delivery_role_the_demo_still_plays_and_a_spare_worker_is_named(kafka_address, tmp_path):
+    arguments = "--kafka", kafka_address, "--deliveries", 0, "--workers", 2, "--demo"
     with up(tmp_path / "bus", *arguments, topic_prefix=f"t{secrets.token_hex(4)}.", partitions=1) as bus:
         assert (bus.told.pids["delivery"], "must not air, off air" in bus.log.read_text()) == ([], True)
+        assert "so 1 of the 2 --workers will only stand by" in bus.log.read_text()
 
 
 @pytest.mark.broker
