@@ -20,6 +20,7 @@ from confluent_kafka.admin import AdminClient
 from streams.bus.settings import KafkaSettings
 from streams.kafka.admin_client import TIMEOUT as TIMEOUT
 from streams.kafka.admin_client import Admin as Admin
+from streams.kafka.admin_client import Overview
 from streams.kafka.renewal import Reader as Reader
 from streams.kafka.renewal import Sender as Sender
 from streams.kafka.security import librdkafka_options
@@ -47,13 +48,15 @@ def client_config(settings: KafkaSettings) -> dict[str, Any]:
     }
 
 
-def note_brokers(settings: KafkaSettings, count: int) -> None:
-    if count > 1:
+def note_brokers(settings: KafkaSettings, cluster: Overview) -> None:
+    """Before a process makes its producers and readers. Brokers that are down are known by their replicas."""
+    replicas = (node for topic in cluster.topics.values() for each in topic.values() for node in each.assigned)
+    if len({*cluster.brokers, *replicas}) > 1:
         _with_several_brokers.add(settings.kafka)
 
 
 def has_several_brokers(settings: KafkaSettings) -> bool:
-    """As far as this process has seen. It looks when it checks the topics, at its start."""
+    """As far as `note_brokers` has been told in this process. `topics.ensure` tells it."""
     return settings.kafka in _with_several_brokers
 
 

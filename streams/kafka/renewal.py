@@ -17,6 +17,7 @@ from streams.bus.settings import SetupError
 
 _QUIET_SECONDS = 2
 _ANSWER_SECONDS = 2
+_REPORT_SECONDS = 1  # at most: it needs no broker, and takes under a millisecond
 _DAMAGE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED, KafkaError.INVALID_MSG)
 
 
@@ -163,5 +164,7 @@ class Sender:
         if self.stale:
             log.info("Reconnecting to Kafka", extra=fields(writing=self.topic))
             self.client.purge()
-            self.client.poll(0)
+            # Some reports come just after `purge` has returned, and would be lost with the client.
+            if unreported := self.client.flush(_REPORT_SECONDS):
+                log.warning("Records were dropped without a report", extra=fields(topic=self.topic, count=unreported))
             self.client, self.stale = self._make(), False

@@ -69,7 +69,7 @@ def ensure(settings: KafkaSettings, patience: float = 60, *, recreate: bool = Fa
 
     def attempt(admin: Admin) -> Layout:
         cluster = admin.overview(timeout=2)
-        kafka.note_brokers(settings, len(cluster.brokers))
+        kafka.note_brokers(settings, cluster)
         layout = inspect(admin, settings, recreate=recreate, enrolling=enrolling)
         _warn_of_few_replicas(settings, cluster)
         return layout

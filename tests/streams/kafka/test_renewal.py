@@ -2,12 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from uuid import uuid4
 
 import pytest
 
 from streams import kafka
 from streams.bus.settings import KafkaSettings
 from streams.kafka import KafkaException, TopicPartition, topics
+from streams.kafka.admin_client import Overview, Replicas
 from tests.harness import freeze, until
 
 pytestmark = pytest.mark.broker
@@ -50,6 +52,29 @@ def offsets_read(reader, count):
 
     until(enough, f"{count} records", pause=0)
     return seen
+
+
+def test_a_sender_reports_every_record_of_the_client_that_it_replaces(bus):
+    held_back = {"enable.idempotence": True, "linger.ms": 60_000}
+    sender, reports = kafka.sender(bus.settings, bus.topics.replies, held_back), []
+    for _ in range(10):  # the late reports race with the replacement
+        reports.clear()
+        sender.client.list_topics(sender.topic, kafka.TIMEOUT)
+        for number in range(16):
+            partition = number % bus.layout.partitions
+            sender.client.produce(sender.topic, b"", None, partition, lambda error, _: reports.append(error.name()))
+            sender.client.list_topics(sender.topic, kafka.TIMEOUT)  # so that the broker's thread takes it over
+        sender.stale = True
+        sender.poll()
+        assert reports == ["_PURGE_QUEUE"] * 16
+
+
+@pytest.mark.parametrize(("up", "assigned", "several"), [([1], [1], False), ([1, 2], [1], True), ([1], [1, 2], True)])
+def test_a_broker_that_is_down_at_the_start_counts_as_one_of_several(up, assigned, several):
+    settings = KafkaSettings(kafka=f"{uuid4().hex}.invalid")
+    cluster = Overview(dict.fromkeys(up, ("127.0.0.1", 9092)), {"topic": {0: Replicas(1, assigned, [1])}})
+    kafka.note_brokers(settings, cluster)
+    assert kafka.has_several_brokers(settings) == several
 
 
 def test_clients_that_forgot_all_brokers_go_on_where_they_were(nodes):
