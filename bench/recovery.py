@@ -4,8 +4,8 @@ Workers have the 2.5 s session of `somgate up`. `in-flight` times one request, w
 commit, or between that and the reply.
 
 `leader` kills each of three brokers in turn, so it also meets the active controller and both coordinators. Its brokers
-have `broker.session.timeout.ms=2000` and `broker.heartbeat.interval.ms=500`, as docs/clusters.md advises. Those of
-`leader-defaults` have Kafka's own 9000 and 2000, and its workers the default session of 6 s.
+have the 2 s session and the quick election that docs/clusters.md advises. Those of `leader-defaults` have Kafka's own
+time-outs, and its workers the default session of 6 s.
 """
 
 import asyncio
@@ -38,6 +38,11 @@ _PAUSE = 0.1  # between one partition's publishes
 _CALM = 1.5  # seconds of verdicts on every partition, before a fault and after it
 _SUPERVISOR_SECONDS = 0.1  # the longest that `somgate up` takes to notice a death
 _LAST_STEPS = {"before its commit": "check_fence", "before its reply": "commit"}
+_QUICK_ELECTION = {
+    "controller.quorum.fetch.timeout.ms": "1000",  # a healthy controller holds a fetch for up to 500 ms
+    "controller.quorum.election.timeout.ms": "500",
+    "controller.quorum.election.backoff.max.ms": "250",
+}
 
 
 class _Publisher:
@@ -206,7 +211,7 @@ def _lose_leaders(on: Rig, properties: Mapping[str, str], session: float) -> Ser
 
 
 def measure_leader(on: Rig) -> Series:
-    return _lose_leaders(on, {}, SHORT_SESSION_SECONDS)
+    return _lose_leaders(on, _QUICK_ELECTION, SHORT_SESSION_SECONDS)
 
 
 def measure_leader_with_defaults(on: Rig) -> Series:
