@@ -85,6 +85,7 @@ class Follower:
     def run(self) -> None:
         while True:
             try:
+                kafka.note_brokers(self._settings, self._admin.overview(timeout=5))
                 self._registry.start()
                 self._follow(survey(self._admin, self._settings.topic_prefix))
             except (KafkaException, RefusalError) as error:
