@@ -39,6 +39,11 @@ def paused(process):
         process.send_signal(signal.SIGCONT)
 
 
+def wait_until_empty(ingress):
+    """An ingress can be ready while its first probe still takes a place."""
+    until(lambda: not ingress.metric("somgate_ingress_waiting"), "the first probe's answer")
+
+
 def serving(ingress):
     def logged():
         assert ingress.alive, ingress.log.read_text()

@@ -8,7 +8,7 @@ import pytest
 
 from ingress.guards.connections import MAX_HEAD_BYTES
 from tests.harness import Bus, until
-from tests.ingress.guarded import Wire, extra_ingress, paused, publish_head, refusal, through
+from tests.ingress.guarded import Wire, extra_ingress, paused, publish_head, refusal, through, wait_until_empty
 from tests.messages import encode, padded, snapshot
 
 OVERLOADED = (503, "bus.overloaded")
@@ -21,7 +21,8 @@ PATIENT = {"verdict_wait_seconds": 120, "body_timeout_seconds": 120}
 def tight(kafka_address, tmp_path_factory):
     settings = BOUNDS | PATIENT | {"partitions": 1, "session_timeout_seconds": 30}
     with Bus(kafka_address, tmp_path_factory.mktemp("tight"), **settings) as bus:
-        yield bus.start()
+        wait_until_empty(bus.start().ingresses[0])
+        yield bus
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 
 from ingress.routes.bulk.sender import CHUNK_EVENTS, CHUNKS_IN_FLIGHT
 from tests.harness import Bus, until
-from tests.ingress.guarded import extra_ingress, paused, through
+from tests.ingress.guarded import extra_ingress, paused, through, wait_until_empty
 from tests.messages import encode, event, padded, rules, snapshot
 
 PAST_THE_WINDOW = CHUNK_EVENTS * CHUNKS_IN_FLIGHT + 50
@@ -84,7 +84,8 @@ def test_after_a_503_nothing_more_is_sent_and_the_rest_is_sampled(own_bus, tmp_p
     messages = [snapshot("story", number + 1) for number in range(PAST_THE_WINDOW)]
     settings = {"max_waiting": sent} if sent else {"verdict_wait_seconds": 1}
     with extra_ingress(own_bus, tmp_path, **settings) as ingress:
-        ingress.wait()  # until its first probe no longer takes a place
+        ingress.wait()
+        wait_until_empty(ingress)
         with nullcontext() if sent else paused(own_bus.workers[0].process):
             events = through(ingress, client).bulk(messages).json()["events"]
         assert [each["status"] for each in events[:sent]] == ["ACCEPTED"] * sent
