@@ -91,9 +91,15 @@ def rolling_restart(nemesis):
 def kill_ingress(nemesis):
     ingress, attempts = nemesis.rng.choice(nemesis.cluster.present(nemesis.cluster.ingresses)), nemesis.history.attempts
     before = len(attempts)
-    nemesis.cluster.wait(lambda: ingress.metric("somgate_ingress_waiting"), "a request in flight", pause=0.01)
-    ingress.kill().start()
-    nemesis.cluster.wait(lambda: any(each.status is None for each in attempts[before:]), "a request to be cut off")
+
+    def cuts_one_off():
+        """The request that was seen waiting may have had its answer before the signal."""
+        nemesis.cluster.wait(lambda: ingress.metric("somgate_ingress_waiting"), "a request in flight", pause=0.01)
+        ingress.kill().start()
+        nemesis.cluster.wait(ingress.ready, "the ingress to serve again")
+        return any(each.status is None for each in attempts[before:])
+
+    nemesis.cluster.wait(cuts_one_off, "a request to be cut off")
     return "killed with requests waiting"
 
 
