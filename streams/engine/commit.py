@@ -16,11 +16,10 @@ from streams.engine.state.changelog_writer import ChangelogWriter
 from streams.engine.state.kept_replies import Packed
 from streams.engine.state.store import Entries
 from streams.kafka import KafkaException, Sender
+from streams.kafka.marker_wait import MarkerWait
 
 _UNSENT_BYTES = 8 << 20  # of replies, before the next ones wait for Kafka to take them
 _UNSENT_SECONDS = 5
-_BACK_OFF_SECONDS = 0.02  # of librdkafka, when Kafka is still writing the last transaction's markers
-_WITH_SEVERAL = 1.5  # times as long, so that the clients of one transaction all get into the next
 
 
 class Committer:
@@ -41,7 +40,7 @@ class Committer:
         self._loop = asyncio.get_running_loop()
         self._flying = False
         self._taken_at = time.monotonic()
-        self._last_took = self._markers_until = 0.0
+        self._marker_wait = MarkerWait()
         self._moved: asyncio.Future[None] | None = None  # awaited until a commit ends
         self._send_replies(buffer.store.kept_replies.take(writer.last))  # their worker may have died before it did
         self._thread = threading.Thread(target=self._run, name="committer", daemon=True)
@@ -94,32 +93,21 @@ class Committer:
     def _run(self) -> None:
         try:
             while batch := self._next():
-                began = time.perf_counter()
+                began = time.monotonic()
                 try:
                     self.commit(batch)
                 except KafkaException as failure:
                     self._writer.abort_unwritten(failure)
                     self.commit(batch)
-                took = time.perf_counter() - began
-                _count(batch, took)
-                self._expect_markers(took, batch.records)
+                ended = time.monotonic()
+                _count(batch, ended - began)
+                self._marker_wait.note_commit(began, ended)
                 for _, action in batch.afterwards:
                     action()
-                batch.ending.at = time.monotonic()
+                batch.ending.at = ended
                 del batch  # its answers may be megabytes, and the next may be long in coming
         except BaseException as error:
             exit_now("A commit failed", error)
-
-    def _expect_markers(self, took: float, records: int) -> None:
-        """They go to the same partitions as the records, so they take about as long. One slow commit says little."""
-        usual = min(took, self._last_took) * (_WITH_SEVERAL if records > 1 else 1)
-        self._markers_until = time.monotonic() + min(usual, _BACK_OFF_SECONDS)
-        self._last_took = took
-
-    @property
-    def markers_seconds(self) -> float:
-        """Until Kafka has probably finished the last transaction. One that begins sooner must wait much longer."""
-        return max(0, self._markers_until - time.monotonic())
 
     def _next(self) -> Batch | None:
         with self.lock:
@@ -137,6 +125,11 @@ class Committer:
     @property
     def busy(self) -> bool:
         return self._flying or self._due
+
+    @property
+    def markers_seconds(self) -> float:
+        """Until Kafka has probably finished the last transaction."""
+        return self._marker_wait.left(time.monotonic())
 
     @property
     def open_seconds(self) -> float:

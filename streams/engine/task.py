@@ -21,7 +21,7 @@ from streams.kafka import Admin, Sender
 from streams.wire import changelog
 from streams.wire.changelog import Progress
 
-_GATHER_SECONDS = 0.03  # between fetches, while a commit is in flight anyway
+_GATHER_SECONDS = 0.01  # between fetches, while a commit is in flight anyway
 _IDLE_SECONDS = 0.1
 _HOLD_SECONDS = 2  # the longest that a batch stays open for more
 _HOLD_SECONDS_WITH_OTHERS = 0.5  # another instance may be waiting for it

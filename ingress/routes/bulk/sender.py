@@ -23,8 +23,8 @@ from streams.wire.records import Reply, reply_of
 
 # A workspace's bulks share a small window, so that they never queue far ahead of another's lone publish.
 CHUNK_EVENTS = 200
-CHUNK_EVENTS_BESIDE_SINGLES = 50
 CHUNK_BYTES = 1 << 20
+_SHRINKING_BESIDE_SINGLES = 4  # of both, because a worker's time goes by the bytes too
 CHUNKS_IN_FLIGHT = 3
 
 _PLANNED_BESIDE_SINGLES = 1000  # events, because a worker judges nothing while it plans
@@ -137,8 +137,9 @@ class BulkSender:
         queue, taken = _in_sending_order(wave), 0
         async with asyncio.TaskGroup() as chunks:
             while taken < len(queue) and await self._enter_window():
-                most = CHUNK_EVENTS_BESIDE_SINGLES if self._context.bus.serving_singles else CHUNK_EVENTS
-                chunk = _within_bytes(queue[taken : taken + most], CHUNK_BYTES, lambda event: event.body)
+                share = _SHRINKING_BESIDE_SINGLES if self._context.bus.serving_singles else 1
+                next_ones = queue[taken : taken + CHUNK_EVENTS // share]
+                chunk = _within_bytes(next_ones, CHUNK_BYTES // share, lambda event: event.body)
                 taken += len(chunk)
                 chunks.create_task(self._collect(self._send_chunk(chunk)))
                 await asyncio.sleep(0)
