@@ -101,7 +101,8 @@ class Committer:
                     self.commit(batch)
                 ended = time.monotonic()
                 _count(batch, ended - began)
-                self._marker_wait.note_commit(began, ended)
+                if batch.replies:  # their clients are about to send more. Others would only be delayed.
+                    self._marker_wait.note_commit(began, ended)
                 for _, action in batch.afterwards:
                     action()
                 batch.ending.at = ended
