@@ -75,7 +75,7 @@ def rehearse(
 ) -> None:
     """Judge the bus's history again with other rules, policies or schemas, and list the verdicts that would change.
 
-    It writes nothing. Exits with 1 if any would change, and with 2 on a wrong call.
+    It writes nothing. Exits with 1 if any would change or the change could not be tried, and with 2 on a wrong call.
     """
     from somgate.commands.rehearsal.report import Report
     from streams.bus.clock import ms_in, now_ms
@@ -94,7 +94,7 @@ def rehearse(
     with explained_setup(), redirect_stdout(sys.stderr):  # a house rule may print
         _run(report, proposal, workers, via)
     print(json.dumps(report.as_json()) if as_json else "\n".join(map(printable, report.lines())))
-    raise typer.Exit(1 if report.totals or report.stopped_at else 0)
+    raise typer.Exit(0 if report.is_all_clear else 1)
 
 
 def _run(report: "Report", proposal: Proposal, workers: AsWorkers, via: ViaKafka) -> None:

@@ -94,6 +94,12 @@ class Report:
         """A partition has lost its oldest records, and this is the time of the first that is left."""
         self._whole_from[topic] = max(at, self._whole_from.get(topic, 0))
 
+    @property
+    def is_all_clear(self) -> bool:
+        """A change that met no attempt has not been shown to be harmless."""
+        is_untried = self.has_change and (self.untried or not self.rehearsed)
+        return not (self.totals or self.stopped_at or is_untried)
+
     def as_json(self) -> dict[str, Any]:
         return {
             "since": iso(self.since) if self.since else None,

@@ -138,9 +138,10 @@ def test_a_misspelt_name_or_a_missing_change_is_no_all_clear(past, tmp_path):
         (["--schema", f"acme.grafic={schema}", "--config", file], "of the workspace 'nws', the type 'acme.grafic'."),
         ([], "No change was given."),
     ]:
-        said = somgate_in_process("rehearse", *past.options, *options, **settings_of(past.bus)).stdout
-        assert words in said
-        assert "No verdict would change" not in said
+        done = somgate_in_process("rehearse", *past.options, *options, **settings_of(past.bus))
+        assert words in done.stdout
+        assert "No verdict would change" not in done.stdout
+        assert done.returncode == bool(options)
 
 
 def test_a_rule_sees_nothing_erased_or_reset_and_a_terminal_gets_a_bar_and_plain_text(past, tmp_path):
