@@ -1,5 +1,6 @@
 """Logs as JSON lines. Pass ids as `extra=fields(...)`; never a payload or a token."""
 
+import faulthandler
 import json
 import logging
 import os
@@ -12,6 +13,7 @@ from streams.bus.settings import SetupError, UnreachableError
 
 EXIT_RESTART = 70
 EXIT_SETUP = 78
+_STDERR = 2
 _SELDOM_SECONDS = 10
 _REMEMBERED = 1000
 _DIGITS = re.compile(r"\d+")
@@ -71,6 +73,7 @@ def configure(level: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     log.setLevel(level)
+    faulthandler.enable(_STDERR)  # or a crash in a library's native code would leave nothing in the log
 
 
 def exit_now(why: str, error: BaseException | None = None, code: int = EXIT_RESTART) -> NoReturn:

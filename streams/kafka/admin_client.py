@@ -4,8 +4,11 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+import confluent_kafka
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
@@ -23,6 +26,11 @@ _LEADER_SECONDS = 0.3  # without an answer, before it is checked whether other b
 _NO_RECORD = -1
 
 Address = tuple[str, int]
+Leaders = dict[int, int]  # by partition, without those that have none
+
+# The client never frees the ids of the topics that it describes, which each role asks for every second. So it gets
+# the same object for the same id.
+confluent_kafka.Uuid = cache(confluent_kafka.Uuid)  # type: ignore[misc, assignment]
 
 
 class Description(NamedTuple):
@@ -54,6 +62,7 @@ class Admin:
     def __init__(self, make: Callable[[], AdminClient]) -> None:
         self._make = make
         self.client = make()
+        self._leaders: WeakKeyDictionary[AdminClient, dict[str, Leaders]] = WeakKeyDictionary()  # by topic
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.client, name)
@@ -136,6 +145,7 @@ class Admin:
         """Removes each partition's records up to its offset."""
         cuts = [TopicPartition(topic, partition, offset) for partition, offset in offsets.items()]
         with self._renewing() as client:
+            self._know_leaders(client, topic, offsets, _ANSWER_SECONDS)
             for deleted in client.delete_records(cuts, request_timeout=10).values():
                 deleted.result()
 
@@ -169,9 +179,8 @@ class Admin:
         deadline = time.monotonic() + timeout
         while asked:
             try:
-                left = max(0.1, deadline - time.monotonic())
                 with self._renewing() as client:
-                    answers = _ask_leaders(client, topic, asked, level, min(left, _ANSWER_SECONDS))
+                    answers = self._ask_leaders(client, topic, asked, level, deadline)
                     found = {place.partition: answer.result() for place, answer in answers.items()}
                     # librdkafka reports one broker's time-out among several as an offset below -1.
                     if any(each.offset < least for each in found.values()):
@@ -183,19 +192,43 @@ class Admin:
                 time.sleep(0.1)
         return {}
 
+    def _ask_leaders(
+        self, client: AdminClient, topic: str, asked: Any, level: IsolationLevel, deadline: float
+    ) -> dict[Any, Any]:
+        """librdkafka waits out the whole time for a leader that has died, so this asks again once there is another."""
+        deadline = min(deadline, time.monotonic() + _ANSWER_SECONDS)
+        partitions = [place.partition for place in asked]
 
-def _ask_leaders(client: AdminClient, topic: str, asked: Any, level: IsolationLevel, seconds: float) -> dict[Any, Any]:
-    """librdkafka waits out the whole time for a leader that has died, so this asks again once there is another."""
-    deadline, leaders = time.monotonic() + seconds, None
-    answers = client.list_offsets(asked, isolation_level=level, request_timeout=seconds)
-    while wait(answers.values(), _LEADER_SECONDS).not_done and deadline - time.monotonic() > 2 * _LEADER_SECONDS:
-        with suppress(KafkaException):
-            partitions = client.list_topics(topic, _LEADER_SECONDS).topics[topic].partitions
-            before, leaders = leaders, {number: each.leader for number, each in partitions.items()}
-            if leaders != before and not all(answer.done() for answer in answers.values()):
-                left = max(0.1, deadline - time.monotonic())
-                answers = client.list_offsets(asked, isolation_level=level, request_timeout=left)
-    return answers
+        def left() -> float:
+            return max(0.1, deadline - time.monotonic())
+
+        leaders = self._know_leaders(client, topic, partitions, left())
+        answers = client.list_offsets(asked, isolation_level=level, request_timeout=left())
+        while wait(answers.values(), _LEADER_SECONDS).not_done and left() > 2 * _LEADER_SECONDS:
+            with suppress(KafkaException):
+                before, leaders = leaders, self._know_leaders(client, topic, partitions, _LEADER_SECONDS, anew=True)
+                if leaders != before and not all(answer.done() for answer in answers.values()):
+                    answers = client.list_offsets(asked, isolation_level=level, request_timeout=left())
+        return answers
+
+    def _know_leaders(
+        self, client: AdminClient, topic: str, partitions: Collection[int], seconds: float, *, anew: bool = False
+    ) -> Leaders:
+        """Before any call that goes to the partitions' leaders. It fails if one of them has none.
+
+        If such a call has to look for a leader, and the client learns it just then, librdkafka crashes the process
+        (in `rd_kafka_topic_partition_list_query_leaders_async_worker`).
+        """
+        known = self._leaders.setdefault(client, {})
+        if anew or any(each not in known.get(topic, ()) for each in partitions):
+            found = client.list_topics(topic, seconds).topics[topic]
+            known[topic] = {number: each.leader for number, each in found.partitions.items() if each.leader >= 0}
+            if found.error:
+                raise KafkaException(found.error)
+            if lacking := [each for each in partitions if each not in known[topic]]:
+                cause = f"partition {lacking[0]} of {topic} has no leader"
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE, cause))
+        return known[topic]
 
 
 def _error_code(answer: Any) -> int | None:
