@@ -19,14 +19,14 @@ from aiokafka.protocol.group import JoinGroupRequest, LeaveGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.types import CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
 from aiokafka.record.memory_records import MemoryRecords
-from aiokafka.record.util import calc_crc32c as calc_crc32c  # with the next, for the reader of raw batches
-from aiokafka.record.util import decode_varint as decode_varint
+from aiokafka.record.util import decode_varint as decode_varint  # for the reader of raw batches
 
 from streams.bus.logs import warn_seldom
 from streams.bus.settings import KafkaSettings
 from streams.kafka.admin_client import Address
 from streams.kafka.security import aiokafka_options
 
+CLIENT_ID = "somgate"
 ERRORS = (errors.KafkaError, OSError)  # a time-out is an OSError
 _RETRY_SECONDS = 1  # as Amazon asks of a client whose connection MSK refuses
 _GROUP_COORDINATOR = 0
@@ -46,7 +46,7 @@ class Connector:
         self.seeds: list[Address] = [each[:2] for each in collect_hosts(self._options.pop("bootstrap_servers"))]
 
     async def connect(self, address: Address, timeout_ms: int) -> Any:
-        return await create_conn(*address, client_id="somgate", request_timeout_ms=timeout_ms, **self._options)
+        return await create_conn(*address, client_id=CLIENT_ID, request_timeout_ms=timeout_ms, **self._options)
 
 
 async def keep_connecting(connect: Callable[[], Awaitable[None]]) -> None:
@@ -68,7 +68,7 @@ def _ask(settings: KafkaSettings, questions: Callable[[Any], Awaitable[T]], seco
     """Gives `questions` a connected AIOKafkaClient."""
 
     async def connected() -> T:
-        client = AIOKafkaClient(client_id="somgate", **aiokafka_options(settings))
+        client = AIOKafkaClient(client_id=CLIENT_ID, **aiokafka_options(settings))
         try:
             async with asyncio.timeout(seconds):
                 await keep_connecting(client.bootstrap)

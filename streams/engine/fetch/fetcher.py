@@ -17,6 +17,7 @@ from streams.engine.fetch.cursor import Advance, Cursor
 from streams.kafka import Admin
 from streams.kafka.admin_client import Address
 from streams.kafka.broker_requests import ERRORS, Connector
+from streams.kafka.fetch_connection import FetchConnection
 
 _READ_COMMITTED = 1
 _WAIT_MS = 500
@@ -123,7 +124,7 @@ class Fetcher:
     async def _fetch_from(self, leader: Address, partitions: tuple[int, ...]) -> None:
         cursors = deque(self._cursors[partition] for partition in partitions)
         try:
-            with closing(await self._connector.connect(leader, _FETCH_TIMEOUT_MS)) as connection:
+            with closing(await FetchConnection.open(self._connector, leader, _FETCH_TIMEOUT_MS)) as connection:
                 while True:
                     await self._room.wait()
                     places = [

@@ -8,8 +8,9 @@ from typing import Any
 
 import cramjam
 import msgspec
+from fastcrc.crc32 import iscsi as crc32c
 
-from streams.kafka.broker_requests import calc_crc32c, decode_varint
+from streams.kafka.broker_requests import decode_varint
 
 MAX_INFLATED_BYTES = 100_000_000
 MAX_HEADERS = 10_000
@@ -55,7 +56,7 @@ class BatchTooLargeError(Exception):
     """The batch inflates past the limit."""
 
 
-def split(data: bytes, *, distrust_lengths: bool = False) -> Iterator[RecordBatch]:
+def split(data: bytes | memoryview, *, distrust_lengths: bool = False) -> Iterator[RecordBatch]:
     """The batches of a fetch, less the partial one that may end it.
 
     The CRC does not cover a batch's length. If that is distrusted, a batch which fails its CRC or seems partial ends
@@ -80,7 +81,7 @@ def _batch_at(view: memoryview, at: int, end: int | None = None) -> RecordBatch 
     end = end or max(at + _BEFORE_LENGTH_ENDS + length, at + _HEAD.size)
     if end > len(view):
         return None
-    intact = magic == 2 and crc == calc_crc32c(view[at + _BEFORE_CRC_ENDS : end])
+    intact = magic == 2 and crc == crc32c(view[at + _BEFORE_CRC_ENDS : end])
     records = view[at + _HEAD.size : end]
     return RecordBatch(first, first + last + 1, count, intact, attributes, first_time, last_time, producer, records)
 

@@ -15,10 +15,13 @@ from streams.gateway.stories.sequence import Story
 TERM_BYTES = 16
 LINK, CORRELATION, ASSET = b"l", b"c", b"a"  # a term's first byte
 ENOUGH = 2  # stories with one term, to know that it does not give exactly one
+_EMPTY = blake2b(digest_size=TERM_BYTES - 1)
 
 
 def term_of(kind: bytes, workspace: str, name: str) -> bytes:
-    return kind + blake2b(f"{workspace}\0{name}".encode(), digest_size=TERM_BYTES - 1).digest()
+    digest = _EMPTY.copy()  # twice as quick as a new one
+    digest.update(f"{workspace}\0{name}".encode())
+    return kind + digest.digest()
 
 
 class References(NamedTuple):
