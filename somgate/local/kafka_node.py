@@ -13,7 +13,10 @@ from somgate.local.kafka_distribution import class_path, java
 from somgate.processes import LOOPBACK, Process, StartError
 
 # Quick to start and small, which suits a laptop better than peak speed.
-JVM_OPTIONS = ("-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms256m")
+JVM_OPTIONS = (
+    *("-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms256m"),
+    "-XX:MaxTenuringThreshold=1",  # or each pause copies the timers of all recent requests again
+)
 _PROPERTIES = {
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
