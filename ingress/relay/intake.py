@@ -26,8 +26,9 @@ from streams.wire.records import Reply, reply_of, unpack_replies
 _REMEMBERED = 100_000
 _UUID_LENGTH = 36
 # A lone message leaves at once. The more are waiting, the longer they gather, so that the broker gets
-# a few large requests: by the number waiting from which it applies, the time in milliseconds.
-_GATHER_MS = {0: 0, 1: 1, 16: 3, 96: 12}
+# a few large requests: by the number waiting from which it applies, the time in milliseconds. librdkafka also
+# spins while messages are due, and five or more of their partition are unacknowledged.
+_GATHER_MS = {0: 0, 1: 1, 4: 3, 32: 12}
 _LANES_FROM = tuple(_GATHER_MS)
 _BULK_FROM = 16
 

@@ -100,6 +100,7 @@ def transactional(
         "transaction.timeout.ms": int(TIMEOUT * 1000),
         "retry.backoff.ms": 1,  # a transaction that follows at once is told to wait for the last one's markers
         "linger.ms": 100,  # flush() sends at once
+        "batch.size": settings.max_record_bytes,  # librdkafka spins while a second batch waits for the first
     }
     client = producer(settings, defaults | (config or {}))
     # With no broker connected yet, librdkafka would wait half a second before it looks for the coordinator.
