@@ -96,7 +96,8 @@ def first_event(settings, topic, group):
 def test_workers_commit_whichever_way_they_log_in(secured, four_workers, producer):
     before = [worker.metric("somgate_worker_verdicts_total", status="202") for worker in secured.workers]
     for partition in range(4):
-        assert producer.publish(snapshot(story_on(secured, partition))).status_code == 202
+        of_many_tls_records = snapshot(story_on(secured, partition), headline="x" * 200_000)
+        assert producer.publish(of_many_tls_records).status_code == 202
 
     def each_has_one_more():
         now = [worker.metric("somgate_worker_verdicts_total", status="202") for worker in secured.workers]
