@@ -30,6 +30,7 @@ from streams.bus.settings import SHORT_SESSION_SECONDS, DeliverySettings, SetupE
 from streams.engine.state import disk
 
 FORMAT = 1
+_NEW_PARTITIONS = "new_partitions"
 _START_SECONDS = 300  # a first start may have a long changelog to replay
 _CLUSTER_SECONDS = 15  # for one that should be running already
 _SIGN_IN_SECONDS = 12 * 3600
@@ -93,12 +94,16 @@ class LocalBus:
             self.kept["kafka_port"] = processes.free_port(self.kept.get("kafka_port", 0))
             node = self._node = LocalKafka(self._folder / "kafka", self.kept["kafka_port"])
             self._kafka, kafka = _Child("kafka", node.log, node.start), node.address
+            if not node.folder.exists():  # kept until the topics exist, because this start may be cut short
+                self.kept[_NEW_PARTITIONS] = max(workers, deliveries)  # each one more makes every transaction dearer
+        if not self._kafka or "SOMGATE_PARTITIONS" in os.environ:
+            self.kept.pop(_NEW_PARTITIONS, None)
         self._write("secrets.json", self.kept)
         self._values: dict[str, Any] = {"kafka": kafka, "host": LOOPBACK}
         for name in ("signing_key", "admin_token"):
             self._values[name] = os.environ.get(f"SOMGATE_{name.upper()}") or self.kept[name]
-        if self._kafka and not self._node.folder.exists() and "SOMGATE_PARTITIONS" not in os.environ:
-            self._values["partitions"] = max(workers, deliveries)  # each one more makes every transaction dearer
+        if _NEW_PARTITIONS in self.kept:
+            self._values["partitions"] = self.kept[_NEW_PARTITIONS]
         self.settings = IngressSettings(**self._values)
         if self._kafka and "SOMGATE_SESSION_TIMEOUT_SECONDS" not in os.environ:
             self._values["session_timeout_seconds"] = SHORT_SESSION_SECONDS
@@ -157,6 +162,7 @@ class LocalBus:
         patience = _START_SECONDS if self._kafka else _CLUSTER_SECONDS
         made, partitions = ensure_connections(self.settings, self.kept, self._check_children, patience)
         self.kept |= made
+        self.kept.pop(_NEW_PARTITIONS, None)
         for option, children in {"--workers": self._workers, "--deliveries": self._deliveries}.items():
             if len(children) > partitions:
                 print(

@@ -15,6 +15,7 @@ import requests
 
 from somgate.client import BusClient, RefusedError
 from somgate.commands import topic_reader
+from somgate.local.bus import LocalBus
 from somgate.local.kafka_distribution import KAFKA_VERSION
 from streams.bus.settings import KafkaSettings
 from tests import release
@@ -125,6 +126,21 @@ def test_with_its_own_kafka_it_survives_faults_and_a_second_up_finds_everything(
         children = [psutil.Process(pid) for pid in bus.pids()]
         bus.process.kill()
         until(lambda: all(map(has_ended, children)), "the children to follow their parent")
+
+
+def test_a_first_start_that_was_cut_short_passes_its_partition_count_on(tmp_path, monkeypatch):
+    def partitions(workers):
+        bus = LocalBus(tmp_path, 0, None, workers, 1)
+        bus._lock.close()
+        return bus.settings.partitions
+
+    assert partitions(workers=2) == 2
+    (tmp_path / "kafka").mkdir()
+    assert partitions(workers=1) == 2
+    monkeypatch.setenv("SOMGATE_PARTITIONS", "4")
+    assert partitions(workers=1) == 4
+    monkeypatch.delenv("SOMGATE_PARTITIONS")
+    assert partitions(workers=1) is None  # the topics tell
 
 
 def has_ended(process):
