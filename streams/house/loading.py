@@ -1,10 +1,12 @@
 """The gateway that a bus's settings describe, with the house rules of the module that SOMGATE_RULES names."""
 
+import codecs
 import importlib
 import inspect
 import os
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -48,7 +50,7 @@ def cause_and_place(error: BaseException) -> str:
 
 
 def _import(name: str) -> ModuleType:
-    if name.endswith(".py") or os.sep in name:
+    if name.lower().endswith(".py") or os.sep in name:
         return _import_file(Path(name).expanduser().absolute())
     if (beside := Path.cwd() / f"{name}.py").is_file():
         return _import_file(beside)
@@ -63,12 +65,14 @@ def _import(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    spec = spec_from_file_location(_FILE_MODULE, path)
-    if spec is None or spec.loader is None or not path.is_file():
+    spec = spec_from_file_location(_FILE_MODULE, path, loader=(loader := SourceFileLoader(_FILE_MODULE, str(path))))
+    if spec is None or path.suffix.lower() != ".py" or not path.is_file():
         raise HouseModuleError(f"there is no .py file at {path}")
+    if path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise HouseModuleError("it is saved as UTF-16, which Python does not read. Save it as UTF-8")
     _search_last(path.parent)  # it may import its neighbours
     module = sys.modules[_FILE_MODULE] = module_from_spec(spec)
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     return module
 
 

@@ -53,6 +53,7 @@ def test_the_example_judges_a_story():
         ("json", {"json.py": "import json\njson.loads('1')\n" + REFUSING}),
         ("desk.rules", {"desk/__init__.py": "", "desk/rules.py": REFUSING}),
         ("desk", {"desk/__init__.py": "from .rules import never\n__all__ = ['never']", "desk/rules.py": REFUSING}),
+        ("DESK.PY", {"DESK.PY": REFUSING}),
         ("desk_installed", {"site/desk_installed.py": REFUSING}),
         ("etc/my-rules.py", {"etc/my-rules.py": "import desk_words\n" + REFUSING, "etc/desk_words.py": ""}),
         ("desk", {"desk.py": "from os.path import join\nclass Kind: ...\ndef _helper(): ...\n" + REFUSING}),
@@ -92,6 +93,12 @@ def test_a_module_that_cannot_be_loaded_stops_the_command(write, name, source, s
     assert (result.exit_code, result.stdout) == (2, "")
     assert f"{name!r} cannot be loaded" in result.stderr
     assert said.format(folder=Path.cwd()) in result.stderr
+
+
+def test_a_file_in_utf_16_is_named_as_such():
+    Path("desk.py").write_text(REFUSING, encoding="utf-16")
+    result = run("check", "--rules", "desk.py", "-", messages=[snapshot()])
+    assert (result.exit_code, "Save it as UTF-8" in result.stderr) == (2, True)
 
 
 def test_a_rule_that_raises_fails_one_message_and_is_named(write):
