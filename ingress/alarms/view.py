@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from ingress.alarms.ledger import AlarmLedger
 from streams import kafka
 from streams.bus.logs import exit_for, fields, log
-from streams.bus.runtime import shared_task
+from streams.bus.runtime import SharedRefresh
 from streams.bus.topic_specs import Topics
 from streams.gateway.verdict import RefusalError, refusal
 from streams.kafka import KafkaException, Message
@@ -34,8 +34,7 @@ class AlarmView(AlarmLedger):
         self._listeners: defaultdict[str, list[Listener]] = defaultdict(list)
         self._reached = 0
         self._progress = asyncio.Condition()
-        self._refreshing = asyncio.Lock()
-        self._queued_refresh: asyncio.Future[None] | None = None
+        self._refresh = SharedRefresh()
         self._closing = False
         self._thread: threading.Thread | None = None
 
@@ -45,13 +44,8 @@ class AlarmView(AlarmLedger):
             self._thread.start()
 
     async def refresh(self) -> None:
-        """Waits for every opening, closing and reset that was committed before the call. Raises RefusalError.
-
-        Callers share one question to Kafka, so a flood asks few.
-        """
-        if (queued := self._queued_refresh) is None:
-            queued = self._queued_refresh = shared_task(self._refresh_in_turn())
-        await asyncio.shield(queued)
+        """Waits for every opening, closing and reset that was committed before the call. Raises RefusalError."""
+        await self._refresh.join(self._catch_up)
 
     @contextmanager
     def subscription(self, workspace: str, listener: Listener) -> Iterator[list[Alarm]]:
@@ -68,15 +62,13 @@ class AlarmView(AlarmLedger):
         if self._thread:
             self._thread.join()
 
-    async def _refresh_in_turn(self) -> None:
-        async with self._refreshing:
-            self._queued_refresh = None  # later callers need an answer newer than this one
-            end, _ = await asyncio.gather(asyncio.to_thread(self._end), self.registry.refresh(PATIENCE))
-            try:
-                async with asyncio.timeout(PATIENCE), self._progress:
-                    await self._progress.wait_for(lambda: self._reached >= end)
-            except TimeoutError:
-                raise _behind("The alarms topic could not be read to its end.") from None
+    async def _catch_up(self) -> None:
+        end, _ = await asyncio.gather(asyncio.to_thread(self._end), self.registry.refresh(PATIENCE))
+        try:
+            async with asyncio.timeout(PATIENCE), self._progress:
+                await self._progress.wait_for(lambda: self._reached >= end)
+        except TimeoutError:
+            raise _behind("The alarms topic could not be read to its end.") from None
 
     def _end(self) -> int:
         """Past open transactions, because one may have committed although its marker is yet to come."""

@@ -15,7 +15,7 @@ from streams.bus.clock import now_ms
 from streams.bus.logs import warn_of_clock
 from streams.bus.recent import Recent
 from streams.bus.runtime import resolve
-from streams.gateway.keys import Skimmed
+from streams.gateway.keys import UUID_LENGTH, Skimmed
 from streams.gateway.verdict import refusal, refuse
 from streams.kafka import KafkaException, Sender, partition_of
 from streams.kafka.topics import Layout
@@ -24,7 +24,6 @@ from streams.wire.attestation import HEADER, Attestation, Attester, Kind
 from streams.wire.records import Reply, reply_of, unpack_replies
 
 _REMEMBERED = 100_000
-_UUID_LENGTH = 36
 # A lone message leaves at once. The more are waiting, the longer they gather, so that the broker gets
 # a few large requests: by the number waiting from which it applies, the time in milliseconds. librdkafka also
 # spins while messages are due, and five or more of their partition are unacknowledged.
@@ -51,7 +50,7 @@ class Homes:
     def learn(self, workspace: str, message: Skimmed, home: int | None) -> None:
         """Of an accepted message."""
         for homes, name in ((self._by_link, message.link_id), (self._by_correlation, message.correlation_id)):
-            if name and len(name) <= _UUID_LENGTH:
+            if name and len(name) <= UUID_LENGTH:
                 homes[workspace, name.lower()] = home
 
 

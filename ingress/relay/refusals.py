@@ -16,6 +16,7 @@ from ingress.limits.rates import RateLimiter
 from ingress.settings import IngressSettings
 from streams import kafka
 from streams.bus.clock import now_ms
+from streams.gateway.keys import UUID_LENGTH
 from streams.gateway.parsing.document import strip_bom
 from streams.gateway.stages import Rejected, labels_of
 from streams.gateway.stories.sequence import KILL_TYPES
@@ -29,7 +30,6 @@ from streams.wire.records import OVERSIZED_EXCERPT, Arrival, TurnedAway, encode_
 SAMPLES_PER_SECOND = 10  # for each rule and connection
 KILLS_PER_SECOND = 100  # of a connection, that are spared the sampling. A worker raises an alarm for each.
 MOST_OTHER_IDS = 500  # in a sample, which bounds what a flood costs in reading and in records
-_UUID_LENGTH = 36  # any other message id is refused
 _ALWAYS_SAMPLED = {"rate.limited", "bus.overloaded", "producer.not_registered", "principal.not_verified"}
 _ALWAYS_SAMPLED |= {"producer.unauthenticated"}  # an ended token names its connection, but spends no rate
 _BURST_END_SECONDS = 0.5
@@ -55,7 +55,7 @@ class _Skipped:
 
 
 class _Identified(msgspec.Struct, gc=False):
-    message_id: Annotated[str, msgspec.Meta(max_length=_UUID_LENGTH)]
+    message_id: Annotated[str, msgspec.Meta(max_length=UUID_LENGTH)]
 
 
 _decode_id = msgspec.json.Decoder(_Identified).decode

@@ -7,7 +7,7 @@ import platform
 import resource
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -47,6 +47,23 @@ def shared_task(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     task = asyncio.create_task(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task
+
+
+class SharedRefresh:
+    """Callers share one question to Kafka, so a flood asks few. None gets an answer that is older than its call."""
+
+    def __init__(self) -> None:
+        self._asking = asyncio.Lock()
+        self._next: asyncio.Task[None] | None = None
+
+    async def join(self, ask: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._next = self._next or shared_task(self._ask_in_turn(ask))
+        await asyncio.shield(self._next)
+
+    async def _ask_in_turn(self, ask: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async with self._asking:
+            self._next = None
+            await ask()
 
 
 def resolve(future: asyncio.Future[T], result: T) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 MAX_KEY_BYTES = 1024
+UUID_LENGTH = 36  # of every id that the schemas accept as a UUID
 
 
 def bounded(key: bytes) -> bytes:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from streams import kafka
 from streams.bus.logs import fields, log
-from streams.bus.runtime import shared_task
+from streams.bus.runtime import SharedRefresh
 from streams.bus.settings import KafkaSettings, SetupError
 from streams.bus.topic_specs import Topics
 from streams.gateway.grants import Terms
@@ -30,6 +30,8 @@ from streams.registry.removals import Removals
 from streams.registry.vendor_schemas.entry import VendorSchema
 from streams.wire import bus_record
 from streams.wire.bus_record import BusRecord
+
+_RECORDS_AT_ONCE = 500
 
 
 class Registry:
@@ -58,8 +60,7 @@ class Registry:
         self._reached = 0
         self._progress = threading.Condition()
         self._closing = False
-        self._refreshing = asyncio.Lock()
-        self._queued_refresh: asyncio.Future[None] | None = None
+        self._refresh = SharedRefresh()
         self._thread = threading.Thread(target=self._follow, name="registry", daemon=True)
 
     @cached_property
@@ -136,15 +137,8 @@ class Registry:
             raise refusal("registry.unavailable", "The registry topic could not be read to its end.")
 
     async def refresh(self, timeout: float = 2) -> None:
-        """`catch_up` for the event loop. Callers share one question to Kafka, so a flood asks few."""
-        if (queued := self._queued_refresh) is None:
-            queued = self._queued_refresh = shared_task(self._refresh_in_turn(timeout))
-        await asyncio.shield(queued)
-
-    async def _refresh_in_turn(self, timeout: float) -> None:
-        async with self._refreshing:
-            self._queued_refresh = None  # later callers need an answer newer than this one
-            await asyncio.to_thread(self.catch_up, timeout)
+        """`catch_up` for the event loop."""
+        await self._refresh.join(lambda: asyncio.to_thread(self.catch_up, timeout))
 
     def close(self) -> None:
         self._closing = True
@@ -156,7 +150,7 @@ class Registry:
             config = {"enable.partition.eof": True, "fetch.wait.max.ms": 1000}
             with closing(kafka.reader(self.settings, config)) as consumer:
                 consumer.assign([kafka.TopicPartition(self._topic, 0, kafka.OFFSET_BEGINNING)])
-                for records in kafka.follow(consumer, 500):
+                for records in kafka.follow(consumer, _RECORDS_AT_ONCE):
                     if self._closing:
                         break
                     for record in records:

@@ -237,6 +237,17 @@ def admin_record(workspace: str | None, who: str, at: int, action: str, target: 
     return encode({"version": FORMAT, "workspace": workspace, "who": who, "when": iso(at), **what})
 
 
+class AdminAction(msgspec.Struct):
+    workspace: str | None
+    when: str
+    action: str
+    target: str
+    details: dict[str, Any]
+
+
+decode_admin_action = msgspec.json.Decoder(AdminAction).decode
+
+
 def _short(label: str | None) -> str | None:
     return label and label[:_MAX_LABEL]
 

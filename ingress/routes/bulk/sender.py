@@ -11,7 +11,7 @@ import msgspec
 
 from ingress.routes.publish import Attempt, trace_of
 from streams.bus.logs import warn_seldom
-from streams.gateway.keys import record_key
+from streams.gateway.keys import UUID_LENGTH, record_key
 from streams.gateway.stages import too_large
 from streams.gateway.stories.planning import Step, clue_of
 from streams.gateway.verdict import Refused, refuse
@@ -33,7 +33,6 @@ _PLANNED_GROWTH = 8  # a plan takes this many times the events that the last wav
 _SURE_WAVES = 30  # further ones begin only within `_PATIENCE` times the wait for a verdict
 _PATIENCE = 3
 _EVENTS_PER_TURN = 250
-_UUID_LENGTH = 36  # any other message id is refused
 
 _windows: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CHUNKS_IN_FLIGHT))
 _UNSENT = refuse("bus.overloaded", "The bus fell behind, so this event was not sent.")
@@ -78,7 +77,7 @@ class BulkSender:
             if len(body) <= limit:
                 clue = clue_of(body)
                 key = record_key(clue.story_id, clue.correlation_id)
-                message_id = clue.message_id if len(clue.message_id or "") == _UUID_LENGTH else None
+                message_id = clue.message_id if len(clue.message_id or "") == UUID_LENGTH else None
                 events.append(_Event(place, body, key, message_id, msgspec.Raw(bulk_plans.encode(clue)), _UNPLANNED))
             await _give_way(place)
         await self._send_in_waves(events)

@@ -17,7 +17,7 @@ from streams.gateway.stage_list import STAGE_BY_ID
 from streams.gateway.stages import labels_of
 from streams.gateway.verdict import Finding
 from streams.registry.view import Registry
-from streams.wire.records import RefusalSubject, subject_of_refusal, workspace_reset_in
+from streams.wire.records import RefusalSubject, decode_admin_action, subject_of_refusal, workspace_reset_in
 
 TOPICS = ("accepted", "refused", "admin")
 _UNREADABLE = (ValueError, KeyError, TypeError, IndexError, RecursionError, OverflowError)
@@ -55,16 +55,7 @@ class _Refusal(msgspec.Struct, gc=False):
     intake: str | None
 
 
-class _Action(msgspec.Struct, gc=False):
-    workspace: str | None
-    when: str
-    action: str
-    target: str
-    details: dict[str, Any]
-
-
 _decode_refusal = msgspec.json.Decoder(_Refusal).decode
-_decode_action = msgspec.json.Decoder(_Action).decode
 _decode_notes = msgspec.json.Decoder(list[Finding]).decode
 _order = attrgetter("at", "intake")
 
@@ -146,7 +137,7 @@ class History:
         return Attempt(at, _place(refusal.intake), workspace, *about, _rules_of(refusal.violations))
 
     def _action(self, record: Any) -> StoryAction | None:
-        done = _decode_action(record.value())
+        done = decode_admin_action(record.value())
         workspace, at = done.workspace or "", ms_in(done.when)
         if not (done.action.startswith("story.") and self._is_wanted(workspace, at)):
             return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streams.bus.clock import iso, now_ms
-from streams.gateway.keys import link_id_in, table_key
+from streams.gateway.keys import UUID_LENGTH, link_id_in, table_key
 from streams.gateway.stages import Candidate
 from streams.gateway.stories.belonging import might_be_killed
 from streams.gateway.stories.instants import is_earlier
@@ -19,7 +19,6 @@ from streams.judge.alarms.keeper import AlarmKeeper
 from streams.wire.alarms import Alarm, AlarmKind, new_id, reset_stamp
 from streams.wire.judge_tables import Watch
 
-_UUID_LENGTH = 36
 _SECOND_LOOK_MS = 2000  # after a kill, by when the other workers have committed what they judged without it
 
 
@@ -94,7 +93,7 @@ class AlarmCauses:
         story_reset_at = marks.reset_at if marks else 0
         if story is None or story.kill or arrival.received_at <= max(cause.reset_at, story_reset_at):
             return
-        message_id = labels.message_id if len(labels.message_id or "") == _UUID_LENGTH else None  # else any text
+        message_id = labels.message_id if len(labels.message_id or "") == UUID_LENGTH else None  # else any text
         about = {"message_id": message_id, "producer": arrival.producer, "rule": refused.rule}
         alarm = self._alarm(cause, "kill.refused", story_key, about)
         watch = Watch(alarm, cause.partition, cause.received_at, story_key, story_reset_at=story_reset_at)

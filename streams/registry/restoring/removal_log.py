@@ -1,9 +1,7 @@
 """Erasures and resets only ever move forward. The admin topic outlives the registry, and has a record of each."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from streams import kafka
@@ -15,19 +13,9 @@ from streams.gateway.verdict import refusal
 from streams.registry.model import Entry, LinkMarks, StoryMarks, Workspace
 from streams.registry.restoring.unrecorded_bus import WHOLE
 from streams.registry.view import Registry
+from streams.wire.records import decode_admin_action
 
 Removal = Workspace | StoryMarks | LinkMarks
-
-
-class _Action(msgspec.Struct):
-    workspace: str | None
-    when: str
-    action: str
-    target: str
-    details: dict[str, Any]
-
-
-_decode = msgspec.json.Decoder(_Action).decode
 
 
 def read(registry: Registry) -> list[Removal]:
@@ -45,7 +33,7 @@ def read(registry: Registry) -> list[Removal]:
 
 
 def removals_in(value: bytes) -> Iterator[Removal]:
-    record = _decode(value)
+    record = decode_admin_action(value)
     workspace, details = record.workspace or "", record.details
     match record.action:
         case "story.erase":

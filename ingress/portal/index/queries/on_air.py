@@ -16,10 +16,10 @@ from ingress.portal.index.removed import erased_at
 from ingress.portal.index.story_threads import sharing_correlation, threads_of
 from ingress.portal.items import Heading, bounded_story_id
 from streams.bus.clock import ms_in
+from streams.gateway.keys import UUID_LENGTH
 
 _HEADING = "SELECT heading FROM stories WHERE workspace = ? AND story = ?"
 _UNRECORDED = "SELECT sum(attempts) FROM unrecorded WHERE workspace = ? AND at >= ?"
-_UUID_LENGTH = 36
 
 # Besides the doubtful threads, a link of no story might be this one's if a record of the story names it.
 # A refusal is mended by a later accepted telling with its message id, unless that tells of something else.
@@ -46,7 +46,7 @@ WHERE place < {FIRST_REFUSED} OR NOT EXISTS (
     CROSS JOIN tellings AS told ON told.place = retry.place CROSS JOIN threads AS sent ON sent.thread = retry.thread
     WHERE refusal.place = tellings.place AND retry.place < {FIRST_REFUSED} AND retry.written > refusal.written
     AND told.telling = coalesce(tellings.telling, told.telling)
-    AND (sent.link = threads.link OR length(threads.link) != {_UUID_LENGTH})
+    AND (sent.link = threads.link OR length(threads.link) != {UUID_LENGTH})
     AND (told.began IS NOT NULL OR CAST(refusal.item AS TEXT) ->> 'message_type' = 'telling.ended')
 )
 """
