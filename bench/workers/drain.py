@@ -52,7 +52,7 @@ def measure(on: Rig) -> Series:
     all_ = _commits(on, [BEFORE_STORY_ORDER]) | {
         NOW: _Contender(contenders.somgate, LONG_WARM_UP),  # so that the rebuild is not mostly its start
         "uncompressed": _Contender(partial(contenders.somgate, compression="none")),
-        "bare loop": _Contender(contenders.bare_loop),
+        "bare loop": _Contender(contenders.bare_loop, LONG_WARM_UP),  # so that both judge the same messages
         "Kafka Streams": _KAFKA_STREAMS,
     }
     return _in_turns(on, all_, workload.item)
