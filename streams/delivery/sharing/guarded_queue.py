@@ -82,7 +82,7 @@ class GuardedQueue:
         """Asks for the time that it needs by now."""
         if (owned := self.owned) is None:
             if monotonic() >= self._load_at:
-                self._plan("load", lambda: self.run(_turn), chore=False)
+                self._plan("load", lambda: self.run(_plan_again), chore=False)
             return
         if owned.due_at <= now:
             if owned.polls.has_pulls:
@@ -217,6 +217,12 @@ class GuardedQueue:
 def _turn(owned: OwnedQueue) -> Steps[bool]:
     yield from ()
     return owned.turn(now_ms())
+
+
+def _plan_again(_: OwnedQueue) -> Steps[bool]:
+    """The first turn counts the backlog, which is a chore unless somebody is polling."""
+    yield from ()
+    return True
 
 
 def _refuse_passing(polls: Polls) -> Steps[None]:
