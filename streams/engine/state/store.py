@@ -182,14 +182,15 @@ class Store(Database):
     def _derive(self, changes: Entries, batch: rocksdict.WriteBatch) -> None:
         put = batch.put
         for prefix, table_prefix, _, changes_of in self._derivations:
-            table = table_prefix[0]
+            table, added = table_prefix[0], list[bytes]()
             keys = [key for key in changes if key[0] == table]
             for key, old in zip(keys, self._db.get(keys), strict=True):
                 gone, come = changes_of(key[1:], old, changes[key])
                 for entry in gone:
                     batch.delete(prefix + entry)
-                for entry in come:
-                    put(prefix + entry, b"")
+                added += come
+            for entry in sorted(added):  # RocksDB inserts neighbours faster
+                put(prefix + entry, b"")
 
     def _keys_only_in(self, pack_key: bytes) -> list[bytes]:
         """A key may have been put anew since it expired, and then it stays."""

@@ -19,9 +19,17 @@ _EMPTY = blake2b(digest_size=TERM_BYTES - 1)
 
 
 def term_of(kind: bytes, workspace: str, name: str) -> bytes:
-    digest = _EMPTY.copy()  # twice as quick as a new one
-    digest.update(f"{workspace}\0{name}".encode())
-    return kind + digest.digest()
+    return _terms_of(kind, workspace, (name,))[0]
+
+
+def _terms_of(kind: bytes, workspace: str, names: Iterable[str], suffix: bytes = b"") -> list[bytes]:
+    """A rebuild spends much of its time here. Copying a hash is twice as quick as making one."""
+    (of_workspace := _EMPTY.copy()).update(f"{workspace}\0".encode())
+    terms = []
+    for name in names:
+        (of_name := of_workspace.copy()).update(name.encode())
+        terms.append(kind + of_name.digest() + suffix)
+    return terms
 
 
 class References(NamedTuple):
@@ -86,7 +94,7 @@ def references(workspace: str, correlation_id: str, link_id: str | None, asset_i
 def story_terms(workspace: str, correlation_id: str, asset_ids: Iterable[str]) -> set[bytes]:
     """What finds a story. An asset's term is followed by the correlation's, and finds it with or without that."""
     correlation = term_of(CORRELATION, workspace, correlation_id.lower())
-    return {correlation, *[term_of(ASSET, workspace, asset_id) + correlation for asset_id in asset_ids]}
+    return {correlation, *_terms_of(ASSET, workspace, asset_ids, correlation)}
 
 
 def with_first_halves(terms: Collection[bytes]) -> set[bytes]:
