@@ -1,13 +1,12 @@
 """The gateway that a bus's settings describe, with the house rules of the module that SOMGATE_RULES names."""
 
-import codecs
 import importlib
 import inspect
 import os
 import sys
 import traceback
 from importlib.machinery import SourceFileLoader
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -68,8 +67,10 @@ def _import_file(path: Path) -> ModuleType:
     spec = spec_from_file_location(_FILE_MODULE, path, loader=(loader := SourceFileLoader(_FILE_MODULE, str(path))))
     if spec is None or path.suffix.lower() != ".py" or not path.is_file():
         raise HouseModuleError(f"there is no .py file at {path}")
-    if path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise HouseModuleError("it is saved as UTF-16, which Python does not read. Save it as UTF-8")
+    try:
+        decode_source(path.read_bytes())
+    except (SyntaxError, UnicodeDecodeError):
+        raise HouseModuleError("Python cannot read its encoding. Save it as UTF-8") from None
     _search_last(path.parent)  # it may import its neighbours
     module = sys.modules[_FILE_MODULE] = module_from_spec(spec)
     loader.exec_module(module)

@@ -95,8 +95,9 @@ def test_a_module_that_cannot_be_loaded_stops_the_command(write, name, source, s
     assert said.format(folder=Path.cwd()) in result.stderr
 
 
-def test_a_file_in_utf_16_is_named_as_such():
-    Path("desk.py").write_text(REFUSING, encoding="utf-16")
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_that_is_not_utf_8_gets_advice(encoding):
+    Path("desk.py").write_text(REFUSING.replace("No.", "Non, désolé."), encoding=encoding)
     result = run("check", "--rules", "desk.py", "-", messages=[snapshot()])
     assert (result.exit_code, "Save it as UTF-8" in result.stderr) == (2, True)
 
