@@ -151,7 +151,7 @@ _NO_LINK = Link(b"", tie=Tie.FIRM)  # it is in no group
 
 
 def story_index_changes(key: bytes, old: bytes | None, new: bytes | None) -> tuple[Iterable[bytes], Iterable[bytes]]:
-    if old and new and old.split(b",", 2)[2] == new.split(b",", 2)[2]:  # as mostly, only the number and time differ
+    if old and new and old.split(b",", 2)[2] == new.split(b",", 2)[2]:  # mostly, only the number and time differ
         return (), ()
     last, now = decode_story(old) if old else None, decode_story(new) if new else None
     if last and now and last.is_found_as(now) and (last.kill is None) == (now.kill is None):
